@@ -1,0 +1,21 @@
+"""Spectral graph convolutions for PyTorch Geometric."""
+
+from pyg_spectral import filters, nn, transforms
+from pyg_spectral.fourier.basis import Eigenbasis
+from pyg_spectral.graph.energy import dirichlet_energy, rayleigh_quotient
+from pyg_spectral.graph.graph import Graph
+from pyg_spectral.graph.prepare import normalize
+from pyg_spectral.nn.convert import convert
+
+__version__ = "0.1.0"
+__all__ = [
+    "Eigenbasis",
+    "Graph",
+    "convert",
+    "dirichlet_energy",
+    "filters",
+    "nn",
+    "normalize",
+    "rayleigh_quotient",
+    "transforms",
+]

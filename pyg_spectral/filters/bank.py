@@ -1,0 +1,97 @@
+"""Several responses of one signal, for the price of one recurrence."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.filters.base import Filter, as_eigenvalues
+from pyg_spectral.filters.free import Free
+from pyg_spectral.graph.checks import check_count
+
+
+class Bank(Filter):
+    r"""$[g_1(L) x, \dots, g_B(L) x]$, concatenated along the channels, bank-major.
+
+    Args:
+        filters: The members. They may be of different kinds, and banks themselves.
+        lambda_max: As in `Filter`. By default, the members' common value.
+    """
+
+    def __init__(self, filters: Iterable[Filter], *, lambda_max: float | None = None) -> None:
+        members = list(filters)
+        if not members or any(not isinstance(f, Filter) or isinstance(f, Free) for f in members):
+            raise TypeError(
+                "A Bank needs one or more filters that are functions of λ, which Free is not. "
+                "Wrap a plain callable in filters.Function."
+            )
+        channels = {f.shape[-1] for f in members if f.shape} - {1}
+        if len(channels) > 1:
+            raise ValueError(
+                f"A Bank's members have {sorted(channels)} channels. Choose one count."
+            )
+        ends = {lambda_max, *(f.lambda_max for f in members)} - {None}
+        if len(ends | {f._end for f in members if f.lives_on_interval}) > 1:
+            raise ValueError(
+                "A Bank's members lie on different intervals. Give all one lambda_max."
+            )
+        degrees = [f.degree for f in members if f.degree is not None]
+        super().__init__(
+            shape=(sum(map(_outputs, members)), channels.pop() if channels else 1),
+            degree=max(degrees) if len(degrees) == len(members) else None,
+            lambda_max=ends.pop() if ends else None,
+        )
+        self.lives_on_interval = any(f.lives_on_interval for f in members)
+        self.filters = torch.nn.ModuleList(members)
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        eigenvalues = as_eigenvalues(eigenvalues)
+        return self._join([member(eigenvalues) for member in self.filters])
+
+    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
+        return self._join([member._chebyshev(degree, end, device) for member in self.filters])
+
+    def _join(self, parts: list[Tensor]) -> Tensor:
+        joined = []
+        for member, part in zip(self.filters, parts, strict=True):
+            leading = part.shape[: part.dim() - len(member.shape)]
+            part = part.reshape(*leading, *(1, 1, *member.shape)[-2:])
+            joined.append(part.expand(*part.shape[:-1], self.shape[1]))
+        return torch.cat(joined, dim=-2)
+
+
+def _outputs(member: Filter) -> int:
+    return member.shape[0] if len(member.shape) == 2 else 1
+
+
+class Wavelets(Filter):
+    r"""A tight frame of Meyer's kind: a low-pass and `scales` bands, with $\sum_b g_b^2 = 1$.
+
+    Each band is an octave above the last, and the top one peaks at $\lambda_{max}$. The
+    outputs keep a signal's energy, and `FilterProp.synthesize` restores it from them.
+
+    Args:
+        scales: The number of bands. The bank has `scales + 1` members.
+        lambda_max: As in `Filter`.
+    """
+
+    lives_on_interval = True
+
+    def __init__(self, scales: int = 3, *, lambda_max: float | None = None) -> None:
+        check_count("scales", scales, 1)
+        super().__init__(shape=(scales + 1, 1), lambda_max=lambda_max)
+        self.scales = scales
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        eigenvalues = as_eigenvalues(eigenvalues)[..., None]
+        octaves = torch.arange(-self.scales, 0, dtype=eigenvalues.dtype, device=eigenvalues.device)
+        # Over each octave, one band hands over to the next as a cosine does to a sine.
+        u = (eigenvalues / (self._end * 2**octaves) - 1).clamp(0, 1)
+        angle = u * u * (3 - 2 * u) * (math.pi / 2)
+        one = torch.ones_like(eigenvalues)
+        rise, fall = torch.cat([one, angle.sin()], -1), torch.cat([angle.cos(), one], -1)
+        return (rise * fall)[..., None]
+
+    def _options(self) -> dict[str, object]:
+        return {"scales": self.scales, "lambda_max": self.lambda_max}

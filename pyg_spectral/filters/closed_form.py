@@ -1,0 +1,185 @@
+"""Responses given by a formula. Each number may also be a list, with one for each channel."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape
+
+Numbers = float | Sequence[float] | Tensor
+
+
+class ClosedForm(Filter):
+    def __init__(self, learnable: bool, lambda_max: float | None, **numbers: Numbers) -> None:
+        values = {name: torch.as_tensor(v, dtype=torch.float64) for name, v in numbers.items()}
+        shapes = {tuple(value.shape) for value in values.values()} - {()}
+        if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise ValueError(f"Give {' and '.join(values)} as one number, or one for each channel.")
+        super().__init__(shape=shapes.pop() if shapes else (), lambda_max=lambda_max)
+        for name, value in values.items():
+            if (value < 0).any():
+                raise ValueError(f"'{name}' must not be negative, but is {value.tolist()}.")
+            self.register(name, value, learnable)
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        eigenvalues = as_eigenvalues(eigenvalues)
+        numbers = {name: getattr(self, name).to(eigenvalues) for name in self._initial}
+        return self._response(eigenvalues[..., None] if self.shape else eigenvalues, numbers)
+
+    def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def _options(self) -> dict[str, object]:
+        shared = {} if self.shape else {n: f"{getattr(self, n).item():.4g}" for n in self._initial}
+        return {**shared, **super()._options()}
+
+
+def _reflected(number: Tensor) -> Tensor:
+    """`|number|`, so that training cannot leave the valid range; unlike `abs`, not flat at 0."""
+    return torch.where(number < 0, -number, number)
+
+
+class Heat(ClosedForm):
+    r"""Heat diffusion for a time `t`: $g(\lambda) = e^{-|t| \lambda}$."""
+
+    t: Tensor
+
+    def __init__(
+        self, t: Numbers, *, learnable: bool = False, lambda_max: float | None = None
+    ) -> None:
+        super().__init__(learnable, lambda_max, t=t)
+
+    def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
+        return torch.exp(-_reflected(numbers["t"]) * eigenvalues)
+
+
+class Tikhonov(ClosedForm):
+    r"""Denoising: $g(\lambda) = 1 / (1 + |\tau| \lambda)$.
+
+    Its output $y$ minimises $\|y - x\|^2 + |\tau|\, y^T L y$.
+    """
+
+    tau: Tensor
+
+    def __init__(
+        self, tau: Numbers, *, learnable: bool = False, lambda_max: float | None = None
+    ) -> None:
+        super().__init__(learnable, lambda_max, tau=tau)
+
+    def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
+        return 1 / (1 + _reflected(numbers["tau"]) * eigenvalues)
+
+
+class PPR(ClosedForm):
+    r"""Personalised PageRank, the limit of APPNP: $g = \alpha / (\alpha + (1 - \alpha) \lambda)$.
+
+    `alpha`, the chance of a restart, lies in (0, 1]. A learned one is reflected at both ends.
+    """
+
+    alpha: Tensor
+
+    def __init__(
+        self, alpha: Numbers = 0.1, *, learnable: bool = False, lambda_max: float | None = None
+    ) -> None:
+        super().__init__(learnable, lambda_max, alpha=alpha)
+        if ((self.alpha == 0) | (self.alpha > 1)).any():
+            raise ValueError(f"'alpha' must lie in (0, 1], but is {alpha}.")
+
+    def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
+        alpha = _reflected(numbers["alpha"])
+        alpha = (alpha / (alpha + _reflected(1 - alpha))).clamp(min=1e-12)
+        return alpha / (alpha + (1 - alpha) * eigenvalues)
+
+
+class BandPass(ClosedForm):
+    r"""$g(\lambda) = 1$ from `low` to `high`, and 0 elsewhere.
+
+    Leave out `low` for a low-pass filter, or `high` for a high-pass. Its polynomial has
+    Jackson's damping, so that it stays within [0, 1] and does not ring.
+
+    Args:
+        low: The lower edge.
+        high: The upper edge.
+        softness: Makes each edge a logistic curve of this width. A hard edge has no
+            gradient, so the default is 0.02 if the edges are learnable, and 0 otherwise.
+        learnable: Whether the edges are parameters.
+        lambda_max: As in `Filter`.
+    """
+
+    def __init__(
+        self,
+        low: Numbers | None = None,
+        high: Numbers | None = None,
+        *,
+        softness: float | None = None,
+        learnable: bool = False,
+        lambda_max: float | None = None,
+    ) -> None:
+        edges = {name: v for name, v in (("low", low), ("high", high)) if v is not None}
+        super().__init__(learnable, lambda_max, **edges)
+        if not edges or (len(edges) == 2 and (self._initial["low"] >= self._initial["high"]).any()):
+            raise ValueError(f"Give 'low', 'high', or both with low < high, not {low} and {high}.")
+        self.softness = 0.02 * learnable if softness is None else softness
+        if not self.softness >= 0 or (learnable and self.softness == 0):
+            raise ValueError(
+                f"'softness' is {softness}. It must be positive, or 0 for edges that do not learn."
+            )
+
+    def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
+        response = torch.ones_like(eigenvalues)
+        for name, edge in numbers.items():
+            inside = eigenvalues - edge if name == "low" else edge - eigenvalues
+            response = response * (
+                torch.sigmoid(inside / self.softness) if self.softness else inside >= 0
+            )
+        return response
+
+    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
+        coefficients = super()._chebyshev(degree, end, device)
+        k = torch.arange(degree + 1, dtype=torch.float64, device=coefficients.device)
+        angle = math.pi / (degree + 2)
+        jackson = (degree + 2 - k) * (k * angle).cos() + (k * angle).sin() / math.tan(angle)
+        return coefficients * jackson.view(-1, *[1] * len(self.shape)) / (degree + 2)
+
+    def _options(self) -> dict[str, object]:
+        return {**super()._options(), "softness": self.softness or None}
+
+
+class Function(Filter):
+    """Any callable as a response. The parameters of an `nn.Module` are learned.
+
+    Args:
+        response: Maps a column of eigenvalues, `[count, 1]`, to `[count, 1]`, or to
+            `[count, channels]`. A formula that works entry by entry does, and so does an MLP.
+        channels: The number of responses, if there is one for each output channel.
+        lambda_max: As in `Filter`.
+    """
+
+    def __init__(
+        self,
+        response: Callable[[Tensor], Tensor],
+        *,
+        channels: int | None = None,
+        lambda_max: float | None = None,
+    ) -> None:
+        super().__init__(shape=channel_shape(channels), lambda_max=lambda_max)
+        if not callable(response):
+            raise TypeError(f"'response' must be a function of λ, but is {response!r}.")
+        self.response = response
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        eigenvalues = as_eigenvalues(eigenvalues)
+        column = eigenvalues.reshape(-1, 1)
+        for parameter in self.parameters():
+            column = column.to(parameter)
+            break
+        with torch.autocast(column.device.type, enabled=False):
+            values = torch.as_tensor(self.response(column)).to(eigenvalues)
+        if values.numel() != column.size(0) * math.prod(self.shape):
+            raise ValueError(
+                f"The response maps {list(column.shape)} to {list(values.shape)}. It must give "
+                "one value for each eigenvalue; for several, pass their number as 'channels'."
+            )
+        return values.reshape(eigenvalues.shape + self.shape)

@@ -1,0 +1,127 @@
+"""Polynomial bases that run on a recurrence of their own."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.filters.expansion import Expansion, basis_values
+from pyg_spectral.filters.linear import Init, LinearFilter
+from pyg_spectral.polynomial import Recurrence, chebyshev, powers
+
+
+class RecurrentFilter(LinearFilter):
+    degree: int
+
+    def _recurrence(self) -> Recurrence:
+        return powers(self.degree)
+
+    def _variable(self) -> tuple[float, float]:
+        """`(scale, shift)` of the recurrence's variable `t = scale·λ + shift`."""
+        return -2 / self._end, 1.0
+
+    def _basis(self, eigenvalues: Tensor) -> Tensor:
+        scale, shift = self._variable()
+        return basis_values(self._recurrence(), scale * eigenvalues + shift)
+
+    def _expand(self, degree: int, device: torch.device | None = None) -> Expansion:
+        if degree < self.degree:
+            return super()._expand(degree, device)
+        return Expansion(self._recurrence(), self.coefficients, *self._variable())
+
+
+class Monomial(RecurrentFilter):
+    r"""$g(\lambda) = \sum_k \alpha_k \lambda^k$, the filter of `PolyConv`.
+
+    It starts as $(1 - \lambda/2)^{degree}$. It needs no interval, but its terms cancel:
+    in float32, prefer `Chebyshev` above degree 10 or so.
+
+    Args:
+        degree: The degree. There are `degree + 1` coefficients.
+        channels: Gives each output channel coefficients of its own.
+        init: The coefficients, `[degree + 1]` or `[degree + 1, channels]`, or a response to fit.
+        learnable: Whether `coefficients` is a parameter or a buffer.
+    """
+
+    lives_on_interval = False
+
+    def __init__(
+        self, degree: int, *, channels: int | None = None, init: Init = None, learnable: bool = True
+    ) -> None:
+        super().__init__(degree, channels=channels, init=init, learnable=learnable)
+
+    def _variable(self) -> tuple[float, float]:
+        return 1.0, 0.0
+
+    def _default(self) -> Tensor:
+        binomial = [math.comb(self.degree, k) * (-0.5) ** k for k in range(self.degree + 1)]
+        return torch.tensor(binomial, dtype=torch.float64)
+
+
+class GPR(RecurrentFilter):
+    r"""Generalised PageRank, by Chien et al., 2021.
+
+    $$g(\lambda) = \sum_k \gamma_k (1 - 2\lambda/\lambda_{max})^k$$
+
+    By default these are the powers of the normalised adjacency, with equal weights.
+    The arguments are those of `Monomial`, and `lambda_max`.
+    """
+
+    def _default(self) -> Tensor:
+        return torch.full((self.degree + 1,), 1 / (self.degree + 1), dtype=torch.float64)
+
+
+class Chebyshev(RecurrentFilter):
+    r"""Hammond et al., 2011: $g(\lambda) = \sum_k \theta_k T_k(2\lambda/\lambda_{max} - 1)$.
+
+    The arguments are those of `Monomial`, and `lambda_max`.
+    """
+
+    def _recurrence(self) -> Recurrence:
+        return chebyshev(self.degree)
+
+    def _variable(self) -> tuple[float, float]:
+        return 2 / self._end, -1.0
+
+
+class Jacobi(RecurrentFilter):
+    r"""The filter of JacobiConv, by Wang and Zhang, 2022.
+
+    $$g(\lambda) = \sum_k \theta_k P_k^{(\alpha,\beta)}(1 - 2\lambda/\lambda_{max})$$
+
+    `alpha` and `beta` exceed -1, and `alpha = beta = 0` gives Legendre's polynomials.
+    The other arguments are those of `Monomial`, and `lambda_max`.
+    """
+
+    def __init__(
+        self,
+        degree: int,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        *,
+        channels: int | None = None,
+        init: Init = None,
+        learnable: bool = True,
+        lambda_max: float | None = None,
+    ) -> None:
+        if not (alpha > -1 and beta > -1):
+            raise ValueError(f"'alpha' and 'beta' must exceed -1, but are {alpha} and {beta}.")
+        self.alpha, self.beta = float(alpha), float(beta)
+        super().__init__(
+            degree, channels=channels, init=init, learnable=learnable, lambda_max=lambda_max
+        )
+
+    def _recurrence(self) -> Recurrence:
+        alpha, beta = self.alpha, self.beta
+        rows = [((alpha + beta + 2) / 2, (alpha - beta) / 2, 0.0)]
+        for n in range(2, self.degree + 1):
+            total = 2 * n + alpha + beta
+            divisor = 2 * n * (total - n) * (total - 2)
+            a = (total - 1) * total * (total - 2)
+            b = (total - 1) * (alpha - beta) * (alpha + beta)
+            c = -2 * (n + alpha - 1) * (n + beta - 1) * total
+            rows.append((a / divisor, b / divisor, c / divisor))
+        return rows[: self.degree]
+
+    def _options(self) -> dict[str, object]:
+        return {**super()._options(), "alpha": self.alpha, "beta": self.beta}

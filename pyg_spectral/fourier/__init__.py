@@ -1,0 +1,1 @@
+"""The graph Fourier transform: eigenbases, their solvers and their stored form."""

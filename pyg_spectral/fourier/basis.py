@@ -1,0 +1,175 @@
+"""`Eigenbasis`: the graph Fourier transform of one graph or of a batch."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import cumsum
+
+from pyg_spectral.fourier import storage
+from pyg_spectral.fourier.blocks import Blocks
+from pyg_spectral.fourier.solve import solve
+from pyg_spectral.graph.checks import check_count, check_options
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.normalization import Recipe, working_dtype
+from pyg_spectral.graph.prepare import GraphLike, checked_edges, result_dtype
+from pyg_spectral.kernels.memory import require_memory
+
+
+class ModeGraph(NamedTuple):
+    """A basis as a bipartite graph from nodes to modes: plain tensors, for export."""
+
+    edge_index: Tensor  # [2, entries]: a node, then a mode
+    edge_weight: Tensor  # the entries of U
+    values: Tensor
+    rank: Tensor
+    space: Tensor
+
+
+def basis_recipe(k: int | None, normalization: str | None, self_loops: float | None) -> Recipe:
+    check_options(normalization, self_loops)
+    if k is not None:
+        check_count("k", k)
+    if normalization == "rw":
+        raise ValueError(
+            "An orthonormal eigenbasis needs a symmetric Laplacian, which normalization='rw' does "
+            "not give. Use 'sym', which has the same eigenvalues, or None."
+        )
+    return Recipe(normalization, self_loops)
+
+
+@torch.inference_mode(False)
+def compute(
+    edges: Edges, recipe: Recipe, k: int | None, dtype: torch.dtype, weight_attr: str | None
+) -> storage.Stored:
+    if edges.full_degree is not None:
+        raise ValueError("A sampled Graph has no eigenbasis of its own. Pass the full graph.")
+    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        modes = solve(edges, recipe, k, working_dtype(dtype))
+        stored = storage.with_header(modes, edges, weight_attr)
+    return {key: value.to(edges.edge_index.device) for key, value in stored.items()}
+
+
+class Eigenbasis:
+    """Eigenvalues and orthonormal eigenvectors of a Laplacian, `L U = U Λ`.
+
+    Build one with `from_graph` or `from_data`. In a batch, modes follow graph by graph.
+
+    Attributes:
+        values: The eigenvalues, `[modes]`, ascending within each graph.
+        mode_batch: The graph of each mode.
+        rank: 0 in the null space, then 1, 2, … within each graph.
+        space: Equal for modes of one eigenspace of one graph, and below `num_modes`.
+    """
+
+    @torch.inference_mode(False)
+    def __init__(self, stored: storage.Stored) -> None:
+        self._stored = stored
+        _, nodes, components, modes, _ = stored["header"].T
+        self.values = stored["values"]
+        self.mode_batch = torch.repeat_interleave(modes)
+
+        first = cumsum(modes)[self.mode_batch]
+        beyond_null = stored["space"] > 0
+        counted = cumsum(beyond_null.long())
+        self.rank = (counted[1:] - counted[first]) * beyond_null
+        has_null = torch.bincount(self.mode_batch[~beyond_null], minlength=len(modes)) > 0
+        self.space = first + stored["space"] - (~has_null).long()[self.mode_batch]
+
+        offsets = cumsum(components)
+        self._blocks = Blocks(
+            stored["vectors"],
+            stored["component"] + offsets[:-1].repeat_interleave(nodes),
+            stored["mode_component"] + offsets[self.mode_batch],
+            int(offsets[-1]),
+        )
+
+    @classmethod
+    def from_graph(
+        cls,
+        edge_index: GraphLike,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+        *,
+        k: int | None = None,
+        normalization: str | None = "sym",
+        self_loops: float | None = 1.0,
+        dtype: torch.dtype | None = None,
+    ) -> "Eigenbasis":
+        """Solve for the basis of an undirected graph. No gradient reaches the weights.
+
+        Args:
+            edge_index: The graph, in any format that `normalize` takes.
+            edge_weight: One weight for each edge.
+            num_nodes: The number of nodes. By default it is read from the edges.
+            k: How many modes to keep beyond the null space; `None` keeps all. An
+                eigenspace at the cut is kept whole, so there may be more.
+            normalization: `"sym"` or `None`.
+            self_loops: As in `normalize`.
+            dtype: float32 or float64, for the result. The solve is always in float64.
+        """
+        recipe = basis_recipe(k, normalization, self_loops)
+        edges = checked_edges(edge_index, edge_weight, num_nodes)
+        return cls(compute(edges, recipe, k, result_dtype(dtype, edges.edge_weight), None))
+
+    @classmethod
+    def from_data(cls, data: Data, attr_name: str = "eigenbasis") -> "Eigenbasis":
+        """The basis that `AddEigenbasis` stored on a graph, or on each graph of a batch."""
+        return cls(storage.read(data, attr_name))
+
+    @property
+    def num_nodes(self) -> int:
+        return self._blocks.node_order.size(0)
+
+    @property
+    def num_modes(self) -> int:
+        return self.values.size(0)
+
+    @property
+    def vectors(self) -> Tensor:
+        """`U` as a new dense `[nodes, modes]` matrix. The transforms do not need it."""
+        shape = self.num_nodes, self.num_modes
+        what, fix = f"A dense {shape[0]:,} × {shape[1]:,} matrix", "Use gft and igft instead."
+        require_memory(shape[0] * shape[1] * self.values.element_size(), what, fix)
+        node, mode, value = self._blocks.entries()
+        return value.new_zeros(shape).index_put_((node, mode), value)
+
+    def gft(self, x: Tensor, dim: int = -2) -> Tensor:
+        """`Uᵀ x`: from `[..., nodes, F]` to `[..., modes, F]`, or from `[nodes]` to `[modes]`."""
+        return self._transform(x, dim, transposed=True)
+
+    def igft(self, spectrum: Tensor, dim: int = -2) -> Tensor:
+        """`U spectrum`: the inverse of `gft`, up to the modes that were not kept."""
+        return self._transform(spectrum, dim, transposed=False)
+
+    def _transform(self, x: Tensor, dim: int, transposed: bool) -> Tensor:
+        dim = 0 if x.dim() == 1 else dim
+        size, name = (self.num_nodes, "nodes") if transposed else (self.num_modes, "modes")
+        if x.size(dim) != size or not x.is_floating_point() or x.device != self.values.device:
+            raise ValueError(
+                f"The basis has {size} {name} on {self.values.device}, but the signal has shape "
+                f"{list(x.shape)} and type {x.dtype}, on {x.device}. Pass a floating-point signal "
+                f"of this graph, with its {name} along dimension {dim}."
+            )
+        moved = x.to_dense().movedim(dim, 0).to(working_dtype(x.dtype))
+        out = self._blocks.multiply(moved.unsqueeze(-1).flatten(1), transposed)
+        return out.view(out.size(0), *moved.shape[1:]).movedim(0, dim).to(x.dtype).contiguous()
+
+    def mode_graph(self) -> ModeGraph:
+        """This basis as a tuple of tensors, which `FourierConv` takes too.
+
+        Use it as the input of an exported or traced model.
+        """
+        node, mode, value = self._blocks.entries()
+        return ModeGraph(torch.stack([node, mode]), value, self.values, self.rank, self.space)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Eigenbasis":
+        """This basis on another device."""
+        return Eigenbasis({key: t.to(torch.device(device)) for key, t in self._stored.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Eigenbasis, (self._stored,)
+
+    def __repr__(self) -> str:
+        return f"Eigenbasis(num_nodes={self.num_nodes}, num_modes={self.num_modes})"

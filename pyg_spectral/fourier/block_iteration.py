@@ -1,0 +1,144 @@
+"""Chebyshev-filtered block iteration: the solver that cannot miss a repeated eigenvalue.
+
+A polynomial amplifies all of an eigenspace alike, so a random block picks up every
+copy of an eigenvalue at once. A single Krylov sequence, as in ARPACK, sees just one.
+"""
+
+import math
+
+import scipy.sparse
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from pyg_spectral.fourier.problem import CONVERGED, Problem, require_block
+from pyg_spectral.fused import fused_series
+from pyg_spectral.kernels.handles import to_handle
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.operator import Operator
+
+MOST_ROUNDS = 500
+_MOST_DEGREE = 400
+# The most that one round may favour the lowest mode over the last wanted one, and over
+# the damped rest. Beyond these, float32 loses the former, or overflows.
+_LOG_IMBALANCE, _LOG_GROWTH = math.log(1e5), math.log(1e20)
+
+
+def block_size(modes: int) -> int:
+    """Spare columns set the rate of convergence. The kernel likes multiples of 8."""
+    return 8 * math.ceil((modes + max(8, modes // 3)) / 8)
+
+
+def rayleigh_ritz(
+    laplacian: scipy.sparse.csr_array, block: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best eigenvalues and eigenvectors within a block's span, and their residuals."""
+    basis = torch.linalg.qr(block).Q.contiguous()
+    image = torch.from_numpy(laplacian @ basis.numpy())
+    values, rotation = torch.linalg.eigh(basis.T @ image)
+    vectors = basis @ rotation
+    return values, vectors, (image @ rotation).addcmul_(vectors, values, value=-1)
+
+
+def block_iteration(
+    laplacian: scipy.sparse.csr_array, problem: Problem, generator: torch.Generator
+) -> tuple[Tensor, Tensor] | None:
+    """The wanted modes, or `None` if they are so many that a dense solve is better."""
+    assert problem.k is not None
+    nodes, size = laplacian.shape[0], block_size(problem.k + 1)
+    require_block(nodes, size)
+    operator = _single_precision(laplacian, problem.bound)
+    block = torch.randn(nodes, size, generator=generator).double()
+    start, age, last_top = block[:, :8].clone(), 0, math.inf
+
+    with tqdm(desc=f"Eigenbasis of {nodes:,} nodes", unit=" rounds", delay=3, leave=False) as bar:
+        for _ in range(MOST_ROUNDS):
+            values, vectors, residuals = rayleigh_ritz(laplacian, block)
+            errors = residuals.norm(dim=0) / problem.bound
+            wanted = max(problem.wanted(values), 1)
+            cut, top = float(values[wanted - 1]), float(values[-1])
+            # Below a ceiling, only a converged value above it shows that nothing is left.
+            proof = wanted + (float(values[wanted - 1]) < problem.ceiling < math.inf)
+            worst = float(errors[:proof].max())
+            if age > 0 and wanted < size and worst <= CONVERGED:
+                return values[:wanted], vectors[:, :wanted].contiguous()
+            bar.set_postfix_str(f"residual {worst:.0e}, goal {CONVERGED:.0e}", refresh=False)
+            bar.update()
+
+            height = top - problem.low
+            crowded = top - cut < min(0.02 * height, 1e-4 * problem.bound)
+            stalled = crowded and age >= 3 and last_top - top < 0.01 * height
+            if stalled or (age > 0 and wanted >= size - 1):
+                # A random vector's squared length within an eigenspace is about its dimension.
+                copies = ((values - cut).abs() <= problem.tolerance) & (errors < 1e-7)
+                repeats = float((start.T @ vectors)[:, copies].square().sum(1).mean())
+                size = max(2 * size, block_size(problem.k + int(min(repeats, nodes))))
+                require_block(nodes, min(size, nodes), cut if repeats > 1 else None)
+                if 3 * size > nodes:
+                    return None
+                # Converged columns would pass the test above before new ones caught up.
+                block = torch.randn(nodes, size, generator=generator).double()
+                start, age, last_top = block[:, :8].clone(), 0, math.inf
+                continue
+
+            edge = min(top + 0.02 * height * crowded, problem.high - 0.01 * problem.bound)
+            slowest = float(values[min(proof, size) - 1])
+            correction = _correction(operator, problem, values, residuals, edge, slowest, worst)
+            block = vectors.mul_(correction[0]).add_(correction[1])
+            age, last_top = age + 1, top
+
+    raise RuntimeError(
+        f"The eigensolver did not converge in {MOST_ROUNDS} rounds on a component with "
+        f"{nodes:,} nodes: the residual is {worst:.1e}. Its lowest eigenvalues lie too close "
+        "together. Try another k, or normalization='sym'."
+    )
+
+
+def _single_precision(laplacian: scipy.sparse.csr_array, bound: float) -> Operator:
+    entries = laplacian.tocoo()
+    pattern = Pattern(torch.from_numpy(entries.row), torch.from_numpy(entries.col), entries.shape)
+    matrix = Matrix(pattern, torch.from_numpy(entries.data / bound).float())
+    return Operator(to_handle(matrix), entries.shape)
+
+
+def _correction(
+    operator: Operator,
+    problem: Problem,
+    values: Tensor,
+    residuals: Tensor,
+    edge: float,
+    slowest: float,
+    error: float,
+) -> tuple[Tensor, Tensor]:
+    """`T(L) x` as `factor · x + correction`, for a Chebyshev `T` that damps `[edge, high]`.
+
+    With `L x = θ x + r`, the correction is a polynomial of `L` applied to `r` alone. Its
+    rounding error shrinks with `r`, so float32 products reach float64 accuracy.
+    """
+    centre, radius = (problem.high + edge) / 2, (problem.high - edge) / 2
+
+    def growth(value: float) -> float:
+        return math.acosh(max((centre - value) / radius, 1.0)) + 1e-12
+
+    lowest = growth(problem.low)
+    limits = (
+        _MOST_DEGREE,
+        _LOG_GROWTH / lowest,
+        _LOG_IMBALANCE / max(lowest - growth(slowest), 1e-12),
+        math.log(10 * max(error, CONVERGED) / CONVERGED) / growth(slowest) + 1,
+    )
+    degree = max(2, int(min(limits)))
+
+    points = (values - centre) / radius
+    at_values = [torch.ones_like(points), points]
+    while len(at_values) <= degree:
+        at_values.append(2 * points * at_values[-1] - at_values[-2])
+    scale = at_values[degree].abs().clamp(min=1.0)
+    # (T_d(t) - T_d(θ)) / (t - θ) = U_{d-1}(t) + 2 Σ_{j<d-1} T_{d-1-j}(θ) U_j(t)
+    coefficients = 2 * torch.stack(at_values[degree - 1 :: -1]) / scale
+    coefficients[-1] /= 2
+    second_kind = [(2 * problem.bound / radius, -2 * centre / radius, -1.0)] * (degree - 1)
+    lengths = residuals.norm(dim=0).clamp(min=1e-300)
+    directions = residuals.div_(lengths).float()
+    filtered = fused_series(operator, second_kind, coefficients.float()[:, None], directions)
+    return at_values[degree] / scale, residuals.copy_(filtered[0]).mul_(lengths / radius)

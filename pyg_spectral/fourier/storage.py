@@ -1,0 +1,81 @@
+"""A basis as it lies on `Data`: a dictionary of plain tensors that batch by concatenation.
+
+Format 1, for one graph:
+
+    header          [1, 5]   format, nodes, components, modes, fingerprint of the edges
+    weight_attr     [1, *]   the name of the weights, in UTF-8; empty if they were ignored
+    component       [nodes]  each node's connected component
+    values          [modes]  ascending
+    space           [modes]  each mode's eigenspace: 0 for the null space, then from 1
+    mode_component  [modes]  the component on which each mode is not zero
+    vectors         [*]      each component's nodes × modes block, row by row
+
+PyG slices and merges tensors that happen to be as long as the nodes or edges, but leaves
+a dictionary alone. No key may contain "index" or "batch", which PyG would offset.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.formats import graph_of_data
+from pyg_spectral.graph.prepare import checked_edges
+
+FORMAT = 1
+Stored = dict[str, Tensor]
+
+
+def with_header(modes: Stored, edges: Edges, weight_attr: str | None) -> Stored:
+    sizes = [edges.num_nodes, len(modes["component"].unique()), len(modes["values"])]
+    (fingerprint,) = fingerprints(edges, np.array([edges.num_nodes]))
+    name = list((weight_attr or "").encode())
+    return {
+        "header": torch.tensor([[FORMAT, *sizes, int(fingerprint)]]),
+        "weight_attr": torch.tensor([name], dtype=torch.uint8),
+        **modes,
+    }
+
+
+def read(data: Data, attr_name: str) -> Stored:
+    """The basis on a graph or batch, if it still belongs to the edges beside it."""
+    stored = getattr(data, attr_name, None)
+    if not isinstance(stored, dict) or "header" not in stored:
+        raise ValueError(
+            f"'data' has no eigenbasis under {attr_name!r}. Apply "
+            "pyg_spectral.transforms.AddEigenbasis, and if it is a dataset's pre_transform, "
+            "load the dataset once with force_reload=True."
+        )
+    header = stored["header"].cpu().numpy()
+    if (header[:, 0] != FORMAT).any():
+        raise ValueError(
+            f"The eigenbasis was stored in format {header[:, 0].max()}, and this version reads "
+            f"format {FORMAT}. Upgrade pyg_spectral, or apply AddEigenbasis again."
+        )
+    weight_attr = bytes(stored["weight_attr"][0].tolist()).decode() or None
+    edges = checked_edges(*graph_of_data(data, weight_attr), data.num_nodes)
+    nodes = header[:, 1]
+    if nodes.sum() != edges.num_nodes or (fingerprints(edges, nodes) != header[:, 4]).any():
+        raise ValueError(
+            "The graph has been sliced, permuted, rewired or reweighted since its eigenbasis was "
+            "computed. Apply AddEigenbasis after every transform that changes the graph."
+        )
+    return stored
+
+
+def fingerprints(edges: Edges, nodes: np.ndarray) -> np.ndarray:
+    """A hash for each graph of a batch, which the order of the edges does not change."""
+    source, target = edges.edge_index.cpu().numpy()
+    graph = np.repeat(np.arange(len(nodes)), nodes)[source]
+    offset = (nodes.cumsum() - nodes)[graph]
+    weight = np.ones(len(source), np.float32)
+    if edges.edge_weight is not None:
+        weight = edges.edge_weight.detach().float().cpu().contiguous().numpy()
+    hashes = np.ones(len(source), np.uint64)
+    for part in (source - offset, target - offset, weight.view(np.uint32)):
+        hashes = (hashes + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    total = np.zeros(len(nodes), np.uint64)
+    np.add.at(total, graph, hashes)
+    return total.view(np.int64)

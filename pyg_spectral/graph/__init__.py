@@ -1,0 +1,1 @@
+"""The operator: which graph, which normalisation, and its reuse between calls."""

@@ -1,0 +1,38 @@
+"""A graph's checked tensors, and the matrix that a recipe makes of them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.normalization import Entries, Recipe, normalized_entries
+from pyg_spectral.graph.spectrum import check_interval, check_symmetric
+
+
+class Edges(NamedTuple):
+    edge_index: Tensor
+    edge_weight: Tensor | None
+    num_nodes: int
+    full_degree: Tensor | None = None  # set when the edges are a sample of a larger graph
+
+    def entries(self, recipe: Recipe, dtype: torch.dtype) -> Entries:
+        """`scale·M + shift·I`, once `M` has met the recipe's assumptions."""
+        edge_index, edge_weight, num_nodes, full_degree = self
+        if full_degree is not None and recipe.reverse:
+            raise ValueError(
+                "A sampled graph holds the edges into its nodes, which flow='target_to_source' "
+                "would not follow. Use the default flow: the full graph is undirected."
+            )
+        entries = normalized_entries(edge_index, edge_weight, num_nodes, dtype, recipe, full_degree)
+        if recipe.symmetric and full_degree is None:
+            check_symmetric(edge_index, edge_weight, num_nodes, "An approximated filter")
+        if recipe.bounded:
+            check_interval(edge_index, entries, recipe)
+        if recipe.scale == 1 and recipe.shift == 0:
+            return entries
+        return Entries(recipe.scale * entries.edges, recipe.scale * entries.diagonal + recipe.shift)
+
+    def pattern_values(self, entries: Entries) -> Tensor:
+        """Values for the kernels' pattern: every edge as given, then the diagonal."""
+        is_loop = self.edge_index[0] == self.edge_index[1]
+        return torch.cat([entries.edges.masked_fill(is_loop, 0.0), entries.diagonal])

@@ -1,0 +1,104 @@
+"""`Graph`: a graph that is checked and sorted once."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.typing import Adj
+from torch_geometric.utils.num_nodes import maybe_num_nodes
+
+from pyg_spectral.graph.checks import check_count, check_weight_values
+from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
+from pyg_spectral.graph.reuse import Prepared, Topology
+from pyg_spectral.graph.sampling import check_full_degree, stored_degree
+from pyg_spectral.kernels.handles import to_handle
+
+
+class Graph:
+    """A private copy of a graph, accepted wherever `edge_index` is.
+
+    A plain `edge_index` is prepared once too, but is compared with a copy at every
+    call. A `Graph` cannot change, so it skips that and never waits for a GPU.
+
+    Args:
+        edge_index: The edges as `[2, edges]`, or a sparse `adj_t[target, source]`.
+        edge_weight: Constant weights, `[edges]`. Weights that change or need a gradient
+            go to the layer, as `conv(x, graph, edge_weight)`, and replace these.
+        num_nodes: The number of nodes. By default it is read from the edges.
+        degree: Declares the edges a sample of an undirected graph with these degrees:
+            `[nodes]` with loops not counted, or the table that `AddFullDegree` stores.
+        kernel: `"triton"`, `"sparse"` (torch's sparse product) or `None` for the
+            device's default.
+    """
+
+    def __init__(
+        self,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+        *,
+        degree: Tensor | None = None,
+        kernel: str | None = None,
+    ) -> None:
+        if num_nodes is not None:
+            check_count("num_nodes", num_nodes)
+        index, weight = read_edges(edge_index, edge_weight, num_nodes)
+        if num_nodes is None:
+            num_nodes = declared_size(edge_index) if degree is None else len(degree)
+        self._sized = num_nodes is not None  # otherwise `x` may bring more, isolated nodes
+        topology = Topology(index, int(maybe_num_nodes(index, num_nodes)), kernel)
+        if weight is not None:
+            if weight.requires_grad and torch.is_grad_enabled():
+                raise ValueError(
+                    "A Graph copies its weights, which would cut off their gradient. Build it "
+                    "without them and call conv(x, graph, edge_weight), or detach them."
+                )
+            check_weight_values(weight)
+        if degree is not None:
+            check_full_degree(degree, topology.edge_index, weight, topology.num_nodes)
+        prepared = Prepared(topology, weight, degree)
+        self._edge_index, self._edge_weight, _, self._degree = prepared.edges
+        self._handle, self._kernel = to_handle(prepared), kernel
+        self._nodes = index.new_empty(topology.num_nodes, 0)  # a size that compiles as dynamic
+
+    @classmethod
+    def from_data(cls, data: Data, *, weight_attr: str | None = "edge_weight") -> "Graph":
+        """The graph of a `Data` or a batch, with the degrees that `AddFullDegree` stored.
+
+        A batch from `NeighborLoader` without those degrees is refused.
+        """
+        return cls(*graph_of_data(data, weight_attr), data.num_nodes, degree=stored_degree(data))
+
+    @property
+    def num_nodes(self) -> int:
+        return self._nodes.size(0)
+
+    @property
+    def num_edges(self) -> int:
+        return self._edge_index.size(1)
+
+    @property
+    def device(self) -> torch.device:
+        return self._edge_index.device
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
+        """This graph on another device."""
+        # The checks read the copies at once, so they cannot be left in flight.
+        index, weight, degree = (
+            t if t is None else t.to(torch.device(device))
+            for t in (self._edge_index, self._edge_weight, self._degree)
+        )
+        if index is self._edge_index:
+            return self
+        size = self.num_nodes if self._sized else None
+        return Graph(index, weight, size, degree=degree, kernel=self._kernel)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        build = partial(Graph, degree=self._degree, kernel=self._kernel)
+        size = self.num_nodes if self._sized else None
+        return build, (self._edge_index, self._edge_weight, size)
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"

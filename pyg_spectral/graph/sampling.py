@@ -1,0 +1,58 @@
+"""The degrees that let a sampled subgraph stand for the whole graph."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.normalization import degree_table, sum_at
+
+# Stored datasets depend on this name and on the columns of `full_degree_table`.
+DEGREE_ATTR = "full_degree"
+
+
+def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
+    """`[nodes, 4]`: degree without loops, loop weight, loop count, and edges in all."""
+    source, target = edges.edge_index
+    ones = torch.ones_like(source, dtype=torch.float64)
+    weight = ones if edges.edge_weight is None else edges.edge_weight.detach().double()
+    columns = degree_table(source, target, weight, edges.num_nodes)
+    return torch.stack([*columns, sum_at(target, ones, edges.num_nodes)], dim=1).to(dtype)
+
+
+def stored_degree(data: Data) -> Tensor | None:
+    if DEGREE_ATTR in data:
+        return data[DEGREE_ATTR]
+    if "n_id" in data and ("input_id" in data or "e_id" in data):
+        raise ValueError(
+            "This batch is a sample, and normalising it by its own degrees gives wrong results. "
+            "Apply pyg_spectral.transforms.AddFullDegree to the full graph before you build the "
+            "loader."
+        )
+    return None
+
+
+def check_full_degree(
+    degree: Tensor, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int
+) -> None:
+    if degree.shape not in ((num_nodes,), (num_nodes, 4)) or degree.device != edge_index.device:
+        raise ValueError(
+            f"'degree' must have shape [{num_nodes}] and lie on {edge_index.device}, but has "
+            f"shape {list(degree.shape)} on {degree.device}. Index the full graph's degrees with "
+            "the sampled nodes, as degree[batch.n_id]."
+        )
+    if not degree.isfinite().all():
+        raise ValueError("'degree' holds NaN or infinite values. Pass the full graph's degrees.")
+    source, target = edge_index
+    if degree.dim() == 1:
+        used = source != target if edge_weight is None else (source != target) & (edge_weight != 0)
+        mismatch = bool((degree[target[used]] <= 0).any())
+    else:
+        unit = torch.equal(degree[:, 0] + degree[:, 1], degree[:, 3])
+        other_weights = not unit if edge_weight is None else unit and (edge_weight != 1).any()
+        mismatch = bool(other_weights or (degree[target, 3] == 0).any())
+    if mismatch:
+        raise ValueError(
+            "The degrees do not belong to these edges and weights. Compute them last, after "
+            "every transform that changes the graph, and with the same 'weight_attr'."
+        )

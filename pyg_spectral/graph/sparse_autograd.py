@@ -1,0 +1,51 @@
+"""The values of a torch sparse matrix, with correct second derivatives.
+
+The backward of torch's sparse constructors detaches its result, so a Hessian through one
+silently loses terms. That of the CSR and CSC constructor also builds a dense matrix.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+import torch
+from torch import Tensor
+
+_CONVERSIONS = "CoalesceBackward", "ToSparse"
+
+
+def compressed_values(matrix: Tensor) -> Tensor | None:
+    """The very tensor from which a CSR or CSC matrix was built, if autograd still holds it."""
+    node = matrix.grad_fn
+    if node is not None and node.name().startswith("SparseCompressed") and not matrix.retains_grad:
+        with suppress(RuntimeError):  # an earlier backward has freed it
+            return node._saved_values  # type: ignore[attr-defined]
+    return None
+
+
+def as_coalesced(matrix: Tensor) -> Tensor:
+    """The matrix as coalesced COO, whose `values()` can be differentiated twice."""
+    node = matrix.grad_fn
+    while node is not None and node.name().startswith(_CONVERSIONS):
+        node = node.next_functions[0][0]
+    if (
+        node is not None
+        and node.name().startswith("SparseCoo")
+        and _keep_graph not in node.metadata
+    ):
+        with suppress(RuntimeError):
+            indices = node._saved_result._indices()  # type: ignore[attr-defined]
+            node.metadata[_keep_graph] = node.register_hook(partial(_keep_graph, indices))
+    return matrix.to_sparse_coo().coalesce()
+
+
+def _keep_graph(
+    indices: Tensor, grad_inputs: tuple[Tensor, ...], grad_outputs: tuple[Tensor, ...]
+) -> tuple[Tensor] | None:
+    """The COO constructor's own gradient, by operations that autograd records."""
+    (grad,) = grad_outputs
+    if grad is None or not (grad.requires_grad and grad.is_sparse and grad._nnz()):
+        return None
+    grad = grad.coalesce()
+    have, want = (index[0] * grad.size(1) + index[1] for index in (grad.indices(), indices))
+    slot = torch.searchsorted(have, want).clamp(max=len(have) - 1)
+    return (grad.values()[slot] * (have[slot] == want),)

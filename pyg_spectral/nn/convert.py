@@ -1,0 +1,66 @@
+"""Turn PyG's layers into these, in place."""
+
+from typing import TypeVar
+
+import torch
+import torch_geometric.nn
+from torch_geometric.nn import MessagePassing
+
+from pyg_spectral.nn.cheb_conv import ChebConv
+from pyg_spectral.nn.gcn_conv import GCNConv
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_TWINS = {torch_geometric.nn.GCNConv: GCNConv, torch_geometric.nn.ChebConv: ChebConv}
+
+
+def convert(model: Model, *, strict: bool = True) -> Model:
+    """Make every `GCNConv` and `ChebConv` of PyG's within `model` one of this package's.
+
+    The modules stay the same objects, with their parameters, sharing, hooks and training
+    mode, so an existing optimizer keeps working. Subclasses are left alone.
+
+    Args:
+        model: A model or a single layer. It is changed in place, and returned.
+        strict: Refuse, before changing anything, settings whose results would change:
+            `improved=True`, and `ChebConv` with `"rw"` or `None`.
+    """
+    layers = [(path, layer) for path, layer in model.named_modules() if type(layer) in _TWINS]
+    changes = [
+        f"{path or '(the model)'}: {why}" for path, layer in layers if (why := _change(layer))
+    ]
+    if strict and changes:
+        raise ValueError(
+            "PyG's results for these layers can differ from their formula, so converting would "
+            "change them. Pass strict=False to accept that, and retrain.\n  " + "\n  ".join(changes)
+        )
+    for _, layer in layers:
+        _swap(layer)
+    return model
+
+
+def _change(layer: MessagePassing) -> str | None:
+    if type(layer) is torch_geometric.nn.GCNConv:
+        return "improved=True" if layer.improved else None
+    return None if layer.normalization == "sym" else f"normalization={layer.normalization!r}"
+
+
+def _swap(layer: MessagePassing) -> None:
+    twin = _TWINS[type(layer)]
+    blank = twin.__new__(twin)
+    MessagePassing.__init__(blank)
+    state = vars(layer)
+    # PyG binds one of its own two versions of `propagate` to a layer that it has explained.
+    own = type(layer)._orig_propagate, type(layer)._jinja_propagate
+    if getattr(state.get("propagate"), "__func__", None) in own:
+        del state["propagate"]
+    for name in ("_cached_edge_index", "_cached_adj_t"):
+        state.pop(name, None)
+    explain, layer._explain = layer.explain, None
+    layer.__class__ = twin
+    layer.inspector, layer._fused_user_args = blank.inspector, blank._fused_user_args
+    layer.explain = explain
+    if twin is GCNConv:
+        layer.normalization = "sym"
+    else:
+        layer.fuse = True  # PyG's has no fused path, so its False was nobody's choice

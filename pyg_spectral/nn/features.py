@@ -1,0 +1,139 @@
+"""Node features, dense or sparse: their checks, their dropout and their linear maps."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.parameter import UninitializedParameter
+from torch_geometric.nn import Linear
+from torch_geometric.typing import Adj, SparseTensor
+
+from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.formats import sparse_entries
+from pyg_spectral.graph.normalization import working_dtype
+from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.operator import Operator
+
+
+def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
+    """`torch.nn.functional.dropout`, for sparse features too.
+
+    It draws for the stored values only, which on Cora are one in eighty.
+
+    Args:
+        x: A dense tensor, a torch COO, CSR or CSC matrix, or a `SparseTensor`.
+        p: The chance of zeroing a value.
+        training: `False` returns `x`.
+    """
+    if isinstance(x, Tensor) and x.layout == torch.strided:
+        return F.dropout(x, p, training)
+    if not training:
+        return x
+    if isinstance(x, SparseTensor):
+        values = x.storage.value() if x.has_value() else torch.ones(x.nnz(), device=x.device())
+        return x.set_value(F.dropout(values, p), layout="coo")
+    if x.is_sparse:
+        x = x.coalesce()
+        values = F.dropout(x.values(), p)
+        return torch.sparse_coo_tensor(
+            x.indices(), values, x.shape, is_coalesced=True, check_invariants=False
+        )
+    by_row = x.layout == torch.sparse_csr
+    indices = (x.crow_indices(), x.col_indices()) if by_row else (x.ccol_indices(), x.row_indices())
+    return torch.sparse_compressed_tensor(
+        *indices, F.dropout(x.values(), p), x.shape, layout=x.layout, check_invariants=False
+    )
+
+
+def read_features(x: object, node_dim: int) -> Tensor:
+    if isinstance(x, SparseTensor):
+        x = x.to_torch_sparse_coo_tensor()
+    if isinstance(x, tuple | list):
+        raise ValueError(
+            "'x' is a pair, as for a bipartite graph, but a spectral filter needs one set of "
+            "nodes. Pass one tensor, or use a bipartite layer such as SAGEConv."
+        )
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'x' is of type {type(x).__name__}. Pass a tensor of [nodes, features].")
+    if not (0 <= node_dim < x.dim() - 1 or -x.dim() <= node_dim < -1):
+        raise ValueError(
+            f"'x' has shape {list(x.shape)}, but needs nodes along dimension {node_dim} and "
+            "features along the last. For a single feature, pass x.unsqueeze(-1)."
+        )
+    if not x.is_floating_point():
+        raise ValueError(f"'x' must be of a floating-point type, but is {x.dtype}. Pass x.float().")
+    return x if x.dim() == 2 else x.to_dense()
+
+
+def check_linear(lin: torch.nn.Module, x: Tensor) -> None:
+    """Size a lazy layer, and say what is wrong if `x` does not fit."""
+    if type(lin) is not Linear or torch.jit.is_tracing():
+        return
+    if isinstance(lin.weight, UninitializedParameter):
+        lin(torch.empty(0, x.size(-1), dtype=x.dtype, device=x.device))
+    if lin.in_channels != x.size(-1):
+        raise ValueError(
+            f"'x' has {x.size(-1)} features (shape {list(x.shape)}), but the layer takes "
+            f"{lin.in_channels}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
+        )
+    if (
+        is_plain(lin)
+        and lin.weight.dtype != x.dtype
+        and not torch.is_autocast_enabled(x.device.type)
+    ):
+        raise ValueError(
+            f"'x' is {x.dtype}, but the layer's weights are {lin.weight.dtype}. "
+            f"Pass x.to({lin.weight.dtype}), or convert the model."
+        )
+
+
+def is_plain(lin: torch.nn.Module) -> bool:
+    """Whether `lin` is nothing but its matrix, so that it may be reordered or merged."""
+    hooks = lin._forward_hooks, lin._forward_pre_hooks, lin._backward_hooks, lin._backward_pre_hooks
+    return type(lin) is Linear and lin.bias is None and not any(hooks)
+
+
+def transform(lin: torch.nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
+    if x.layout == torch.strided:
+        return lin(x.to(dtype)).to(working_dtype(dtype))
+    if is_plain(lin) and not needs_plain_ops():
+        return transform_all([lin], x, dtype)[0]
+    return transform(lin, x.to_dense(), dtype)
+
+
+def transform_all(lins: Sequence[torch.nn.Module], x: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """Plain linear maps of one input, in one pass over it."""
+    weight = torch.cat([lin.weight for lin in lins])
+    if x.layout == torch.strided:
+        out = F.linear(x.to(dtype), weight).to(working_dtype(dtype))
+    else:
+        out = _as_operator(x) @ weight.T.to(working_dtype(dtype))
+    return [out] if len(lins) == 1 else list(out.chunk(len(lins), dim=-1))
+
+
+@torch.compiler.disable
+def _as_operator(x: Tensor) -> Operator:
+    row, col, values = sparse_entries(x)
+    assert values is not None
+    shape = x.size(0), x.size(1)
+    for index, size in zip((row, col), shape, strict=True):
+        message = f"Sparse 'x' has an index outside its shape {list(shape)}"
+        if len(index) and violated((index.min() < 0) | (index.max() >= size), message):
+            raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
+    values = values.to(working_dtype(x.dtype))
+    # Copies, since the transpose is sorted only in the backward pass.
+    pattern = Pattern(_private(row), _private(col), shape)
+    handle = to_handle(Matrix(pattern, values))
+    return Operator(handle, shape, values=values if values.requires_grad else None)
+
+
+def _private(index: Tensor) -> Tensor:
+    return index.clone() if index.dtype == torch.int32 else index
+
+
+def widens(lin: torch.nn.Module, x: Tensor) -> bool:
+    """Whether it is cheaper, and the same, to filter before `lin`."""
+    return x.layout == torch.strided and is_plain(lin) and x.size(-1) < lin.weight.size(0)

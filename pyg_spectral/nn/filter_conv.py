@@ -1,0 +1,69 @@
+"""Any filter, by recurrence, with a weight matrix."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.nn.inits import zeros
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.filters import Filter
+from pyg_spectral.filters.expansion import Expansion
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.features import check_linear, read_features, transform, widens
+from pyg_spectral.nn.filter_prop import FilterLayer
+from pyg_spectral.nn.filtering import bank_size, check_channels
+from pyg_spectral.nn.polynomial_layer import Hop
+
+
+class FilterConv(FilterLayer):
+    r"""A spectral convolution with any filter: $X' = g(L) X W$.
+
+    Args:
+        in_channels: The size of each input, or -1 to infer it.
+        out_channels: The size of each output, for each member of a bank.
+        filter: The response. One for each channel acts after $W$.
+        bias: Whether to add a learned bias.
+        **kwargs: `degree`, `normalization` and `self_loops` as in `FilterProp`, and the
+            arguments of `MessagePassing`.
+
+    Shapes:
+        `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
+        `[edges]` give `[..., nodes, bank · out_channels]`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        filter: Filter,
+        *,
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(filter, **kwargs)
+        check_channels(filter, out_channels)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.lin = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
+        self._set_bias(bank_size(filter) * out_channels, bias)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.lin.reset_parameters()
+        zeros(self.bias)
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
+        x = read_features(x, self.node_dim)
+        check_linear(self.lin, x)
+        expansion = self._expansion(x)
+        convolve = partial(self._convolve, expansion)
+        return self._run(convolve, x, edge_index, edge_weight, self._recipe(expansion), self.bias)
+
+    def _convolve(self, expansion: Expansion, hop: Hop, x: Tensor) -> Tensor:
+        if hop.operator is not None and not self.filter.shape and widens(self.lin, x):
+            return transform(self.lin, self._filter(expansion, hop, x), x.dtype)
+        return self._filter(expansion, hop, transform(self.lin, x, x.dtype))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self._describe()})"

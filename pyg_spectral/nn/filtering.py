@@ -1,0 +1,54 @@
+"""What the layers that take a `Filter` share: its checks, and the shape of its output."""
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.filters import Filter, Free
+from pyg_spectral.graph.checks import check_count
+
+
+def check_filter(filter: object) -> None:
+    if not isinstance(filter, Filter):
+        raise TypeError(
+            f"'filter' is {filter!r}. Pass an instance from pyg_spectral.filters, and wrap a "
+            "plain callable in filters.Function."
+        )
+
+
+def polynomial_degree(filter: Filter, degree: int | None) -> int:
+    """The degree at which a filter runs as a polynomial."""
+    check_filter(filter)
+    name = type(filter).__name__
+    if isinstance(filter, Free):
+        raise TypeError("Free is no function of λ, so it needs FourierConv. Spline works here.")
+    if degree is not None:
+        check_count("degree", degree)
+    if filter.degree is not None:
+        if degree is not None and degree < filter.degree:
+            raise ValueError(
+                f"{name} is of degree {filter.degree}, not {degree}. Leave out 'degree'."
+            )
+        return filter.degree
+    if degree is None:
+        raise ValueError(
+            f"{name} is no polynomial. Pass the 'degree' at which to approximate it, such as "
+            "degree=10; filter.approximation_error(degree) tells how close that comes."
+        )
+    return degree
+
+
+def check_channels(filter: Filter, channels: int) -> None:
+    if filter.shape and filter.shape[-1] not in (1, channels):
+        raise ValueError(
+            f"The filter has {filter.shape[-1]} channels, but acts on {channels}. "
+            f"Build it with channels={channels}, or without for a shared response."
+        )
+
+
+def bank_size(filter: Filter) -> int:
+    return filter.shape[0] if len(filter.shape) == 2 else 1
+
+
+def join_bank(outputs: Tensor) -> Tensor:
+    """`[bank, ..., channels]` as `[..., bank · channels]`."""
+    return outputs.squeeze(0) if outputs.size(0) == 1 else torch.cat(outputs.unbind(0), dim=-1)

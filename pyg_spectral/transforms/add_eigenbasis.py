@@ -1,0 +1,40 @@
+"""Store a graph's eigenbasis on it."""
+
+from torch_geometric.data import Data
+
+from pyg_spectral.fourier.basis import basis_recipe, compute
+from pyg_spectral.transforms.base import GraphTransform, stored_dtype
+
+
+class AddEigenbasis(GraphTransform):
+    """Solve for an undirected graph's eigenbasis, to be read by `Eigenbasis.from_data`.
+
+    Graphs of any sizes then batch in a `DataLoader`. Apply it after every transform that
+    changes the graph. The basis is float64 if `data.x` is, and float32 otherwise.
+
+    Args:
+        k: How many modes to keep beyond the null space; `None` keeps all.
+        normalization: `"sym"` or `None`.
+        self_loops: As in `normalize`.
+        weight_attr: The attribute that holds the edge weights, if any.
+        attr_name: The attribute to store the basis under.
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        normalization: str | None = "sym",
+        self_loops: float | None = 1.0,
+        weight_attr: str | None = "edge_weight",
+        attr_name: str = "eigenbasis",
+    ) -> None:
+        basis_recipe(k, normalization, self_loops)
+        self.k, self.normalization, self.self_loops = k, normalization, self_loops
+        self.weight_attr, self.attr_name = weight_attr, attr_name
+
+    def forward(self, data: Data) -> Data:
+        recipe = basis_recipe(self.k, self.normalization, self.self_loops)
+        edges = self._edges(data)
+        data[self.attr_name] = compute(edges, recipe, self.k, stored_dtype(data), self.weight_attr)
+        return data

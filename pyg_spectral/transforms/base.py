@@ -1,0 +1,34 @@
+"""What the transforms share."""
+
+import torch
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import BaseTransform
+
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.formats import graph_of_data
+from pyg_spectral.graph.prepare import checked_edges
+
+
+class GraphTransform(BaseTransform):
+    """A transform whose attributes are its options."""
+
+    weight_attr: str | None
+
+    def _edges(self, data: Data) -> Edges:
+        if isinstance(data, Batch):
+            raise ValueError(
+                f"{type(self).__name__} works on one graph, but got a batch. Give it to the "
+                "dataset as 'transform' or 'pre_transform'."
+            )
+        return checked_edges(*graph_of_data(data, self.weight_attr), data.num_nodes)
+
+    def __repr__(self) -> str:
+        # A dataset notices a changed pre_transform by its repr, so that shows every option.
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({options})"
+
+
+def stored_dtype(data: Data) -> torch.dtype:
+    """float64 where the features or torch's default are, and float32 otherwise."""
+    types = getattr(data.x, "dtype", None), torch.get_default_dtype()
+    return torch.float64 if torch.float64 in types else torch.float32

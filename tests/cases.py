@@ -1,0 +1,120 @@
+"""Everything that the contract suite runs over. A new layer or filter needs one line here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+import torch
+from graphs import messy
+from torch.nn import Linear, Sequential, Tanh
+
+from pyg_spectral import Eigenbasis, filters
+from pyg_spectral.nn import ChebConv, FilterConv, FilterProp, FourierConv, GCNConv, PolyConv
+
+# Each takes the number of channels. One that is no polynomial names the degree and the
+# error at which its approximation is held to the exact response.
+FILTERS = {
+    "Monomial": (lambda c: filters.Monomial(3), None, 0),
+    "GPR": (lambda c: filters.GPR(3), None, 0),
+    "Chebyshev": (lambda c: filters.Chebyshev(3), None, 0),
+    "Chebyshev per channel": (lambda c: filters.Chebyshev(3, channels=c), None, 0),
+    "ChebyshevInterpolant": (lambda c: filters.ChebyshevInterpolant(3), None, 0),
+    "Bernstein": (lambda c: filters.Bernstein(3, nonnegative=True), None, 0),
+    "Jacobi": (lambda c: filters.Jacobi(3, 0.5, -0.25, channels=c), None, 0),
+    "Spline": (lambda c: filters.Spline(5), 12, 2e-3),
+    "Heat": (lambda c: filters.Heat(1.5, learnable=True), 10, 1e-7),
+    "PPR": (lambda c: filters.PPR(torch.linspace(0.6, 0.8, c), learnable=True), 10, 1e-5),
+    "Tikhonov": (lambda c: filters.Tikhonov(0.5, learnable=True), 10, 1e-6),
+    "BandPass": (lambda c: filters.BandPass(0.5, 1.2, softness=0.4, learnable=True), 12, 0.1),
+    "Function": (
+        lambda c: filters.Function(Sequential(Linear(1, 2), Tanh(), Linear(2, 1))),
+        10,
+        1e-4,
+    ),
+    "Bank": (lambda c: filters.Bank([filters.GPR(2), filters.Jacobi(3, channels=c)]), None, 0),
+    "Wavelets": (lambda c: filters.Wavelets(1), 12, 0.03),
+}
+
+
+class Case(NamedTuple):
+    make: Callable
+    error: float = 0.0  # of an approximation
+    undirected: bool = False
+    takes_basis: bool = False
+
+    def layer(self, in_channels=3, out_channels=2, dtype=torch.float64, **kwargs):
+        """With every parameter moved off its start, so that zeros hide nothing."""
+        layer = self.make(in_channels, out_channels, **kwargs).to(dtype)
+        for parameter in layer.parameters() if in_channels > 0 else ():
+            parameter.data += 0.05 * torch.rand_like(parameter)
+        return layer
+
+    def sample(self, **kwargs):
+        return messy(symmetric=self.undirected, **kwargs)
+
+    def graph(self, sample):
+        """The arguments that follow `x`."""
+        if self.takes_basis:
+            return (Eigenbasis.from_graph(*sample, dtype=torch.float64),)
+        return sample.edge_index, sample.edge_weight
+
+
+def with_options(layer, *args, **options):
+    return Case(lambda i, o, **kwargs: layer(i, o, *args, **options, **kwargs))
+
+
+def in_basis(make_filter):
+    def make(i, o, **kwargs):
+        return FourierConv(i, o, make_filter(o), **kwargs)
+
+    return Case(make, undirected=True, takes_basis=True)
+
+
+def by_recurrence(make_filter, degree, error):
+    def make(i, o, **kwargs):
+        return FilterConv(i, o, make_filter(o), degree=degree, **kwargs)
+
+    return Case(make, error, undirected=degree is not None)
+
+
+LAYERS = {
+    "GCNConv": with_options(GCNConv),
+    "ChebConv": with_options(ChebConv, 4),
+    "PolyConv": with_options(PolyConv, 2),
+    "FilterProp": Case(lambda i, o, **kwargs: FilterProp(filters.Chebyshev(3), **kwargs)),
+    "FourierConv": in_basis(lambda c: filters.Free(4)),
+}
+VARIANTS = {
+    "GCNConv improved": with_options(GCNConv, improved=True),
+    "GCNConv rw": with_options(GCNConv, normalization="rw"),
+    "GCNConv without loops": with_options(GCNConv, add_self_loops=False),
+    "GCNConv unnormalised": with_options(GCNConv, normalize=False, bias=False),
+    "ChebConv K=1": with_options(ChebConv, 1),
+    "ChebConv rw": with_options(ChebConv, 3, "rw"),
+    "ChebConv unnormalised": with_options(ChebConv, 3, None),
+    "PolyConv degree 0": with_options(PolyConv, 0),
+    "PolyConv rw": with_options(PolyConv, 2, normalization="rw", self_loops=0),
+    "PolyConv unnormalised": with_options(PolyConv, 2, normalization=None, self_loops=None),
+    "FourierConv per channel": in_basis(lambda c: filters.Free(3, channels=c)),
+    **{f"FilterConv {name}": by_recurrence(*entry) for name, entry in FILTERS.items()},
+    **{f"FourierConv {name}": in_basis(entry[0]) for name, entry in FILTERS.items()},
+}
+
+
+def over(cases, edges_only=False):
+    chosen = {name: c for name, c in cases.items() if not (edges_only and c.takes_basis)}
+    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+
+
+every_case = over(LAYERS | VARIANTS)
+every_edge_case = over(LAYERS | VARIANTS, edges_only=True)
+every_layer = over(LAYERS)
+every_edge_layer = over(LAYERS, edges_only=True)
+both_paths = pytest.mark.parametrize("fuse", [True, False], ids=["fused", "messages"])
+
+
+def assert_close(actual, expected, error=0.0):
+    tolerance = max(error, 1e-9) * max(
+        1.0, float(expected.detach().abs().max()) if expected.numel() else 0
+    )
+    torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=tolerance)

@@ -1,0 +1,121 @@
+"""The documented formulas, slow and dense in float64. Nothing here runs on the package's code,
+except that a filter is asked for its response."""
+
+import numpy as np
+import torch
+
+from pyg_spectral import filters
+from pyg_spectral.nn import ChebConv, FourierConv, GCNConv
+
+
+def adjacency(edge_index, edge_weight, n, self_loops=0.0, flow="source_to_target"):
+    """A[target, source]."""
+    a, has_loop = torch.zeros(n, n, dtype=torch.float64), set()
+    for e, (source, target) in enumerate(edge_index.T.tolist()):
+        if source == target:
+            repeated = source in has_loop
+            has_loop.add(source)
+            if self_loops is None or (self_loops and edge_weight is None and repeated):
+                continue
+        a[target, source] += 1.0 if edge_weight is None else edge_weight[e].double()
+    for node in set(range(n)) - has_loop:
+        a[node, node] += self_loops or 0.0
+    return a if flow == "source_to_target" else a.T
+
+
+def normalized(a, normalization, laplacian=True, degree=None):
+    degree = a.sum(1) if degree is None else degree
+    if normalization is None:
+        return degree.diag() - a if laplacian else a
+    power = -0.5 if normalization == "sym" else -1.0
+    factor = (torch.where(degree == 0, 1.0, degree) ** power * (degree != 0)).diag()
+    s = factor @ a @ factor if normalization == "sym" else factor @ a
+    return torch.eye(len(a), dtype=a.dtype) - s if laplacian else s
+
+
+def laplacian(edge_index, edge_weight, n, normalization="sym", self_loops=1.0):
+    return normalized(adjacency(edge_index, edge_weight, n, self_loops), normalization)
+
+
+def chebyshev_terms(t, count):
+    terms = [torch.eye(len(t), dtype=t.dtype), t]
+    while len(terms) < count:
+        terms.append(2 * t @ terms[-1] - terms[-2])
+    return terms[:count]
+
+
+def gcn(layer, x, edge_index, edge_weight):
+    loops = (1.0 + layer.improved) if layer.add_self_loops else 0.0
+    a = adjacency(edge_index, edge_weight, x.size(-2), loops, layer.flow)
+    a = normalized(a, layer.normalization if layer.normalize else None, laplacian=False)
+    return a @ x @ layer.lin.weight.double().T
+
+
+def cheb(layer, x, edge_index, edge_weight, lambda_max=None):
+    n = x.size(-2)
+    a = adjacency(edge_index, edge_weight, n, None, layer.flow)
+    out_degree = adjacency(edge_index, edge_weight, n, None).sum(0)
+    lap = normalized(
+        a, layer.normalization, degree=None if layer.normalization == "rw" else out_degree
+    )
+    if lambda_max is None:
+        lambda_max = 2 * out_degree.max() if layer.normalization is None and n else 2.0
+    t = (2 * lap / lambda_max if lambda_max else lap) - torch.eye(n, dtype=lap.dtype)
+    terms = chebyshev_terms(t, len(layer.lins))
+    return sum(
+        term @ x @ lin.weight.double().T for term, lin in zip(terms, layer.lins, strict=True)
+    )
+
+
+def as_bank(response, filter):
+    return response.reshape(len(response), *(1, 1, *filter.shape)[-2:])
+
+
+def in_eigenbasis(filter, lap, x):
+    values, vectors = torch.linalg.eigh(lap)
+    if isinstance(filter, filters.Free):
+        null = int((values.abs() < 1e-9).sum())
+        rank = (torch.arange(len(values)) - null + 1).clamp(min=0)
+        same = ((values[:, None] - values).abs() < 1e-9).double() * (rank <= filter.k)
+        same = same / same.sum(1, keepdim=True).clamp(min=1)
+        gains = same @ filter.theta.double()[rank.clamp(max=filter.k)]
+    else:
+        gains = filter(values)
+    members = as_bank(gains, filter).unbind(1)
+    return torch.cat([vectors @ (g * (vectors.T @ x)) for g in members], dim=-1)
+
+
+def as_polynomial(filter, degree, lap, x):
+    """The interpolating polynomial of a matrix that need not be symmetric."""
+    end = filter.lambda_max or 2.0
+    points = np.polynomial.chebyshev.chebpts1(degree + 1)
+    vandermonde = torch.from_numpy(np.polynomial.chebyshev.chebvander(points, degree))
+    response = as_bank(filter(torch.from_numpy((points + 1) * end / 2)), filter)
+    coefficients = torch.tensordot(vandermonde.inverse(), response, dims=1)
+    terms = chebyshev_terms(2 * lap / end - torch.eye(len(lap), dtype=lap.dtype), degree + 1)
+    members = [
+        sum(t @ x * c for t, c in zip(terms, m, strict=True)) for m in coefficients.unbind(1)
+    ]
+    return torch.cat(members, dim=-1)
+
+
+def output(layer, x, edge_index, edge_weight=None, **kwargs):
+    """What any layer should return."""
+    x, n = x.double(), x.size(-2)
+    if isinstance(layer, GCNConv):
+        out = gcn(layer, x, edge_index, edge_weight)
+    elif isinstance(layer, ChebConv):
+        out = cheb(layer, x, edge_index, edge_weight, **kwargs)
+    else:
+        x = x @ layer.lin.weight.double().T if hasattr(layer, "lin") else x
+        if isinstance(layer, FourierConv):
+            out = in_eigenbasis(layer.filter, laplacian(edge_index, edge_weight, n), x)
+        else:
+            a = adjacency(edge_index, edge_weight, n, layer.self_loops, layer.flow)
+            lap = normalized(a, layer.normalization)
+            if layer.filter.degree is None:
+                out = in_eigenbasis(layer.filter, lap, x)
+            else:
+                out = as_polynomial(layer.filter, layer.filter.degree, lap, x)
+    bias = getattr(layer, "bias", None)
+    return out if bias is None else out + bias.double()

@@ -6,6 +6,7 @@ from pyg_spectral.graph.energy import dirichlet_energy, rayleigh_quotient
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.prepare import normalize
 from pyg_spectral.nn.convert import convert
+from pyg_spectral.nn.hops import required_hops
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "nn",
     "normalize",
     "rayleigh_quotient",
+    "required_hops",
     "transforms",
 ]

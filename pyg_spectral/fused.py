@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu import row_blocks
-from pyg_spectral.kernels.handles import from_handle
+from pyg_spectral.kernels.handles import from_handle, opaque
 from pyg_spectral.kernels.layout import Update
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import empty
@@ -23,8 +23,9 @@ def fused_series(
     flat = x.flatten(1)
     if coefficients.size(2) > 1:
         coefficients = coefficients.repeat(1, 1, flat.size(1) // coefficients.size(2))
-    numbers = [number for row in recurrence for number in row]
-    out = _series(operator.handle, flat, coefficients, numbers, operator.transposed)
+    out = _Series.apply(
+        operator.handle, flat, coefficients, flatten(recurrence), operator.transposed
+    )
     return out.unflatten(2, x.shape[1:])
 
 
@@ -38,7 +39,12 @@ def recycling_step(matrix: Matrix, transposed: bool, keep: Tensor | None = None)
     return step
 
 
-def _triples(numbers: list[float]) -> Recurrence:
+def flatten(recurrence: Recurrence) -> list[float]:
+    """A recurrence as an operator's argument. `triples` undoes this."""
+    return [number for row in recurrence for number in row]
+
+
+def triples(numbers: list[float]) -> Recurrence:
     return list(zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True))
 
 
@@ -73,11 +79,11 @@ def _dot(left: Tensor, right: Tensor, per_column: bool) -> Tensor:
     return sum(((left[i:j] * right[i:j]).sum(0) for i, j in blocks), start)
 
 
-@torch.library.custom_op("pyg_spectral::series", mutates_args=())
+@opaque(lambda handle, x, coefficients, *_: x.new_empty(coefficients.size(1), *x.shape))
 def _series(
     handle: Tensor, x: Tensor, coefficients: Tensor, numbers: list[float], transposed: bool
 ) -> Tensor:
-    matrix, recurrence = from_handle(handle), _triples(numbers)
+    matrix, recurrence = from_handle(handle), triples(numbers)
     x, coefficients = x.contiguous(), coefficients.contiguous()
     if coefficients.size(1) == 1:
         return _sum_inputs(matrix, transposed, recurrence, coefficients, x[None])[None].detach()
@@ -87,7 +93,12 @@ def _series(
     return out
 
 
-@torch.library.custom_op("pyg_spectral::series_gradients", mutates_args=())
+@opaque(
+    lambda handle, grad, x, coefficients, numbers, transposed, for_x: (
+        grad.new_empty(grad.shape[1:] if for_x else 0),
+        coefficients.new_empty(coefficients.shape),
+    )
+)
 def _series_gradients(
     handle: Tensor,
     grad: Tensor,
@@ -97,7 +108,7 @@ def _series_gradients(
     transposed: bool,
     for_x: bool,
 ) -> tuple[Tensor, Tensor]:
-    matrix, recurrence = from_handle(handle), _triples(numbers)
+    matrix, recurrence = from_handle(handle), triples(numbers)
     grad, coefficients = grad.contiguous(), coefficients.contiguous()
     grad_x, grad_coefficients = grad.new_empty(0), torch.zeros_like(coefficients)
     per_column = coefficients.size(2) > 1
@@ -121,36 +132,39 @@ def _series_gradients(
     return grad_x, grad_coefficients
 
 
-def _save_series(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.handle, x, coefficients, ctx.numbers, ctx.transposed = inputs
-    ctx.save_for_backward(x if coefficients.requires_grad else None, coefficients)
+@torch.compiler.allow_in_graph
+class _Series(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        handle: Tensor,
+        x: Tensor,
+        coefficients: Tensor,
+        numbers: list[float],
+        transposed: bool,
+    ) -> Tensor:
+        ctx.handle, ctx.numbers, ctx.transposed = handle, numbers, transposed
+        ctx.save_for_backward(x if coefficients.requires_grad else None, coefficients)
+        return _series(handle, x, coefficients, numbers, transposed)
 
-
-def _series_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, coefficients = ctx.saved_tensors
-    for_x = ctx.needs_input_grad[1]
-    if torch.is_grad_enabled():  # a second derivative will follow these operations
-        recurrence = _triples(ctx.numbers)
-        operator = Operator(ctx.handle, (grad.size(1), grad.size(1)), ctx.transposed)
-        grad_x = adjoint_series(operator.t().step, recurrence, coefficients, grad)
-        if x is not None:
-            shape = coefficients.size(1), 1, coefficients.size(2)
-            products = [(grad * t).sum_to_size(shape) for t in terms(operator.step, recurrence, x)]
-            grad_coefficients = torch.stack(products).squeeze(2)
-    else:
-        grad_x, grad_coefficients = _series_gradients(
-            ctx.handle, grad, x, coefficients, ctx.numbers, ctx.transposed, for_x
-        )
-    return None, grad_x if for_x else None, None if x is None else grad_coefficients, None, None
-
-
-_series.register_fake(
-    lambda handle, x, coefficients, *_: x.new_empty(coefficients.size(1), *x.shape)
-)
-_series.register_autograd(_series_backward, setup_context=_save_series)
-_series_gradients.register_fake(
-    lambda handle, grad, x, coefficients, numbers, transposed, for_x: (
-        grad.new_empty(grad.shape[1:] if for_x else 0),
-        coefficients.new_empty(coefficients.shape),
-    )
-)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, coefficients = ctx.saved_tensors
+        for_x = ctx.needs_input_grad[1]
+        if torch.is_grad_enabled():  # a second derivative will follow these operations
+            recurrence = triples(ctx.numbers)
+            operator = Operator(ctx.handle, (grad.size(1), grad.size(1)), ctx.transposed)
+            grad_x = adjoint_series(operator.t().step, recurrence, coefficients, grad)
+            if x is not None:
+                shape, each = (
+                    (len(grad), 1, coefficients.size(2)),
+                    terms(operator.step, recurrence, x),
+                )
+                grad_coefficients = torch.stack(
+                    [(grad * t).sum_to_size(shape) for t in each]
+                ).squeeze(2)
+        else:
+            grad_x, grad_coefficients = _series_gradients(
+                ctx.handle, grad, x, coefficients, ctx.numbers, ctx.transposed, for_x
+            )
+        return None, grad_x if for_x else None, None if x is None else grad_coefficients, None, None

@@ -59,8 +59,7 @@ class Filter(torch.nn.Module):
         """Return to the initial response."""
         for name, value in self._initial.items():
             getattr(self, name).copy_(value)
-        for child in self.children():
-            _reset(child)
+        reset_within(self)
 
     def approximation_error(self, degree: int) -> float:
         """The largest gap on `[0, lambda_max]` between the response and its polynomial.
@@ -105,12 +104,13 @@ class Filter(torch.nn.Module):
         return ", ".join(f"{k}={v}" for k, v in self._options().items() if v is not None)
 
 
-def _reset(module: torch.nn.Module) -> None:
-    if callable(reset := getattr(module, "reset_parameters", None)):
-        reset()
-    else:
-        for child in module.children():
-            _reset(child)
+def reset_within(module: torch.nn.Module) -> None:
+    """Reset the submodules, also those inside plain containers."""
+    for child in module.children():
+        if callable(reset := getattr(child, "reset_parameters", None)):
+            reset()
+        else:
+            reset_within(child)
 
 
 def as_eigenvalues(eigenvalues: Tensor | float) -> Tensor:

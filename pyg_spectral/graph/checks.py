@@ -58,9 +58,17 @@ def check_index_type(edge_index: Tensor) -> None:
         )
 
 
+def outside(index: Tensor, size: int) -> Tensor:
+    """Set somewhere if any of `index` lies outside `range(size)`."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a bare test)
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and index.numel():
+            index = torch.stack(index.aminmax())  # faster, but undefined if empty
+    return (index < 0) | (index >= size)
+
+
 def check_index_range(edge_index: Tensor, num_nodes: int) -> None:
     message = "'edge_index' refers to a node that does not exist"
-    if violated((edge_index < 0) | (edge_index >= num_nodes), message):
+    if violated(outside(edge_index, num_nodes), message):
         found = readable(edge_index)
         raise ValueError(
             f"{message}: its entries run from {int(found.min())} to {int(found.max())}, but "

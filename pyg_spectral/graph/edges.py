@@ -28,11 +28,15 @@ class Edges(NamedTuple):
             check_symmetric(edge_index, edge_weight, num_nodes, "An approximated filter")
         if recipe.bounded:
             check_interval(edge_index, entries, recipe)
-        if recipe.scale == 1 and recipe.shift == 0:
-            return entries
-        return Entries(recipe.scale * entries.edges, recipe.scale * entries.diagonal + recipe.shift)
+        if recipe.scale != 1:
+            entries = Entries(recipe.scale * entries.edges, recipe.scale * entries.diagonal)
+        return (
+            entries._replace(diagonal=entries.diagonal + recipe.shift) if recipe.shift else entries
+        )
 
     def pattern_values(self, entries: Entries) -> Tensor:
         """Values for the kernels' pattern: every edge as given, then the diagonal."""
         is_loop = self.edge_index[0] == self.edge_index[1]
-        return torch.cat([entries.edges.masked_fill(is_loop, 0.0), entries.diagonal])
+        values = torch.cat(entries)
+        values[: is_loop.size(0)].masked_fill_(is_loop, 0.0)
+        return values

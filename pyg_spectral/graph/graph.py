@@ -33,6 +33,7 @@ class Graph:
             device's default.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         edge_index: Adj,
@@ -50,7 +51,7 @@ class Graph:
         self._sized = num_nodes is not None  # otherwise `x` may bring more, isolated nodes
         topology = Topology(index, int(maybe_num_nodes(index, num_nodes)), kernel)
         if weight is not None:
-            if weight.requires_grad and torch.is_grad_enabled():
+            if weight.requires_grad:
                 raise ValueError(
                     "A Graph copies its weights, which would cut off their gradient. Build it "
                     "without them and call conv(x, graph, edge_weight), or detach them."

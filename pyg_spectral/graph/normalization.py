@@ -39,14 +39,16 @@ def sum_at(index: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size).index_add(0, index, values)
 
 
-def degree_table(source: Tensor, target: Tensor, weight: Tensor, num_nodes: int) -> list[Tensor]:
+def degree_table(
+    source: Tensor, target: Tensor, weight: Tensor | None, num_nodes: int, dtype: torch.dtype
+) -> list[Tensor]:
     """For each target: the weight of its other edges, of its loops, and its loop count."""
-    is_loop = source == target
-    return [
-        sum_at(target, weight.masked_fill(is_loop, 0.0), num_nodes),
-        sum_at(target, weight.masked_fill(~is_loop, 0.0), num_nodes),
-        sum_at(target, is_loop.to(weight.dtype), num_nodes),
-    ]
+    is_loop = (source == target).to(dtype)
+    loop_count = sum_at(target, is_loop, num_nodes)
+    if weight is None:
+        return [sum_at(target, is_loop.neg_().add_(1), num_nodes), loop_count, loop_count]
+    loop = weight * is_loop
+    return [sum_at(target, weight - loop, num_nodes), sum_at(target, loop, num_nodes), loop_count]
 
 
 def normalized_entries(
@@ -61,19 +63,17 @@ def normalized_entries(
     source, target = edge_index[0], edge_index[1]
     if (recipe.reverse or recipe.out_degree) and full_degree is None:
         source, target = target, source  # degrees are summed at `target` from here on
-    if edge_weight is None:
-        weight = torch.ones_like(source, dtype=dtype)
-    else:
-        weight = edge_weight.to(dtype)
-        check_weight_values(weight)
-
-    degree, loop, loop_count = degree_table(source, target, weight, num_nodes)
+    if edge_weight is not None:
+        edge_weight = edge_weight.to(dtype)
+        check_weight_values(edge_weight)
+    degree, loop, loop_count = degree_table(source, target, edge_weight, num_nodes, dtype)
+    weight = degree.new_ones(1).expand(source.size(0)) if edge_weight is None else edge_weight
     if full_degree is not None:
         full_degree = full_degree.to(dtype)
         if full_degree.dim() == 1:
             sampled, total, degree = degree, full_degree, full_degree
         else:
-            sampled = sum_at(target, torch.ones_like(weight), num_nodes)
+            sampled = sum_at(target, torch.ones_like(target, dtype=dtype), num_nodes)
             degree, loop, loop_count, total = full_degree.unbind(1)
         # Each sampled edge stands in for those of its target that were left out.
         weight = weight * (total / _nonzero(sampled)).index_select(0, target)
@@ -91,16 +91,17 @@ def normalized_entries(
         return Entries(-weight, degree) if recipe.laplacian else Entries(weight, loop)
 
     degree = degree + loop
-    _check_degree(degree, normalization)
+    if edge_weight is not None:
+        _check_degree(degree, normalization)
     isolated, degree = degree == 0, _nonzero(degree)
     if normalization == "sym":
         factor = degree.rsqrt().masked_fill(isolated, 0.0)
-        weight = weight * factor.index_select(0, source) * factor.index_select(0, target)
+        weight = factor.index_select(0, source).mul_(weight).mul_(factor.index_select(0, target))
     else:
         weight = weight.masked_fill(isolated.index_select(0, target), 0.0)
         weight = weight / degree.index_select(0, target)
     loop = (loop / degree).masked_fill(isolated, 0.0)
-    return Entries(-weight, 1 - loop) if recipe.laplacian else Entries(weight, loop)
+    return Entries(weight.neg_(), 1 - loop) if recipe.laplacian else Entries(weight, loop)
 
 
 def _nonzero(divisor: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from pyg_spectral.graph.formats import declared_size, is_matrix, read_edges
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.normalization import Entries, Recipe, with_diagonal, working_dtype
 from pyg_spectral.graph.reuse import find
-from pyg_spectral.kernels.handles import blank_handle, from_handle, to_handle
+from pyg_spectral.kernels.handles import blank_handle, from_handle, opaque, to_handle
 from pyg_spectral.kernels.operator import Operator
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ def prepare(
     adjust: Adjust | None = None,
 ) -> Operator:
     """The recipe's matrix for the kernels, reusing whatever earlier calls prepared."""
+    compiling, shape = torch.compiler.is_compiling(), (num_nodes, num_nodes)
     if isinstance(graph, Graph):
         edges = _edges_of_graph(graph, edge_weight, num_nodes)
         if num_nodes != graph.num_nodes:
@@ -128,29 +129,31 @@ def prepare(
         learned = weight is not None and weight.requires_grad and torch.is_grad_enabled()
         constant = adjust is None and not learned
         weight = weight if constant else None
-        if torch.compiler.is_compiling():
+        if compiling:
             prepared = _find(edges.edge_index, weight, num_nodes)
         else:
             weight_owner = graph if is_matrix(graph) else edge_weight
             prepared = to_handle(find(graph, edges.edge_index, weight_owner, weight, num_nodes))
 
-    shape = num_nodes, num_nodes
-    if constant:
+    if constant and compiling:
         return Operator(_matrix(prepared, dtype, *recipe), shape, recipe.reverse)
-    asynchronous = isinstance(graph, Graph) and not torch.compiler.is_compiling()
-    with without_waiting() if asynchronous else nullcontext():
+    if constant:
+        return Operator(
+            to_handle(from_handle(prepared).matrix(recipe, dtype)), shape, recipe.reverse
+        )
+    with without_waiting() if isinstance(graph, Graph) and not compiling else nullcontext():
         entries = edges.entries(recipe, dtype)
         entries = entries if adjust is None else adjust(edges, entries)
     return Operator.bind(prepared, edges.pattern_values(entries), shape, recipe.reverse)
 
 
 # Under torch.compile, these two look up the prepared graph when the compiled code runs.
-@torch.library.custom_op("pyg_spectral::find", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+@opaque(blank_handle)
 def _find(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> Tensor:
     return to_handle(find(edge_index, edge_index, edge_weight, edge_weight, num_nodes))
 
 
-@torch.library.custom_op("pyg_spectral::matrix", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+@opaque(blank_handle)
 def _matrix(
     prepared: Tensor,
     dtype: torch.dtype,
@@ -168,7 +171,3 @@ def _matrix(
     operator = normalization, self_loops, laplacian, reverse, out_degree, scale, shift
     recipe = Recipe(*operator, symmetric, bounded, lambda_max)
     return to_handle(from_handle(prepared).matrix(recipe, dtype))
-
-
-_find.register_fake(lambda *_: blank_handle())
-_matrix.register_fake(lambda *_: blank_handle())

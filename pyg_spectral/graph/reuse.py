@@ -1,4 +1,7 @@
-"""Prepared graphs, shared between calls and layers, and never stale."""
+"""Prepared graphs, shared between calls and layers, and never stale.
+
+Autograd never sees what is kept here, so it may be built in any gradient mode.
+"""
 
 import numpy as np
 import torch
@@ -18,22 +21,22 @@ _MOST_MATRICES = 16
 class Topology:
     """A checked private copy of the edges, followed by the diagonal."""
 
-    @torch.inference_mode(False)
     def __init__(self, edge_index: Tensor, num_nodes: int, kernel: str | None = None) -> None:
         check_index_range(edge_index, num_nodes)
         count = edge_index.size(1)
         dtype = index_dtype(count + num_nodes + 1)
         index = edge_index.new_empty(2, count + num_nodes, dtype=dtype)
-        index[:, :count] = edge_index
-        index[:, count:] = torch.arange(num_nodes, dtype=dtype, device=index.device)
-        self.edge_index, self.num_nodes = index[:, :count], num_nodes
-        self.pattern = Pattern(index[1], index[0], (num_nodes, num_nodes), kernel)
+        self.edge_index, self.num_nodes = index.narrow(1, 0, count).copy_(edge_index), num_nodes
+        index.narrow(1, count, num_nodes).copy_(
+            torch.arange(num_nodes, dtype=dtype, device=index.device)
+        )
+        source, target = index.unbind()
+        self.pattern = Pattern(target, source, (num_nodes, num_nodes), kernel)
 
 
 class Prepared:
     """A topology with constant weights, and the matrices made of it so far."""
 
-    @torch.inference_mode(False)
     def __init__(
         self, topology: Topology, edge_weight: Tensor | None, full_degree: Tensor | None = None
     ) -> None:

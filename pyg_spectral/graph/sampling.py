@@ -15,15 +15,20 @@ def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
     """`[nodes, 4]`: degree without loops, loop weight, loop count, and edges in all."""
     source, target = edges.edge_index
     ones = torch.ones_like(source, dtype=torch.float64)
-    weight = ones if edges.edge_weight is None else edges.edge_weight.detach().double()
-    columns = degree_table(source, target, weight, edges.num_nodes)
+    weight = None if edges.edge_weight is None else edges.edge_weight.detach().double()
+    columns = degree_table(source, target, weight, edges.num_nodes, torch.float64)
     return torch.stack([*columns, sum_at(target, ones, edges.num_nodes)], dim=1).to(dtype)
+
+
+def is_sample(data: Data) -> bool:
+    """Whether one of PyG's neighbour loaders made this."""
+    return "n_id" in data and ("input_id" in data or "e_id" in data)
 
 
 def stored_degree(data: Data) -> Tensor | None:
     if DEGREE_ATTR in data:
         return data[DEGREE_ATTR]
-    if "n_id" in data and ("input_id" in data or "e_id" in data):
+    if is_sample(data):
         raise ValueError(
             "This batch is a sample, and normalising it by its own degrees gives wrong results. "
             "Apply pyg_spectral.transforms.AddFullDegree to the full graph before you build the "

@@ -1,89 +1,89 @@
 """The CPU kernel: `embedding_bag` is a vectorised CSR product on torch's threads."""
 
-import numpy as np
-import scipy.sparse
-import torch
-from torch import Tensor
-from torch.nn.functional import embedding_bag
+from collections.abc import Iterator
+from itertools import pairwise
 
-from pyg_spectral.kernels.layout import Layout, Update
+import numpy as np
+import torch
+from scipy.sparse._sparsetools import coo_tocsr
+from torch import Tensor
+
+from pyg_spectral.kernels.layout import Csr, Layout, Update
+from pyg_spectral.kernels.memory import empty
 
 # A block of the product stays in cache while the rest of the update is applied.
 BLOCK_ELEMENTS = 1 << 19
+_UNSPLIT_BLOCKS = 4  # so few fit in the cache together
 
 
 def row_blocks(rows: int, width: int) -> list[tuple[int, int]]:
-    """Equal row ranges of about `BLOCK_ELEMENTS` elements each."""
-    count = min(rows, max(1, rows * width // BLOCK_ELEMENTS))
-    return [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+    """Row ranges of about `BLOCK_ELEMENTS` elements each."""
+    count = min(rows, rows * width // BLOCK_ELEMENTS)
+    if count < _UNSPLIT_BLOCKS:
+        return [(0, rows)]
+    # glibc reuses freed memory for an aligned request only if that is a little smaller,
+    # so each block is a few rows shorter than the one before.
+    taper = 3 * (rows > 6 * count**2)
+    bounds = [rows * i // count + taper * i * (count - i) // 2 for i in range(count + 1)]
+    return list(pairwise(bounds))
 
 
 class CpuLayout(Layout):
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
-        super().__init__(row, col, shape)
-        count, keys = len(row), row.numpy()
-        self.order: Tensor | None = None
-        if (keys[1:] >= keys[:-1]).all():
-            ptr = keys.searchsorted(np.arange(shape[0] + 1, dtype=keys.dtype))
-            self.sorted_col = col
-        else:
-            # With one entry to a column, SciPy's CSC to CSR is a stable counting sort.
-            columns = np.arange(count + 1, dtype=keys.dtype)
-            by_row = scipy.sparse.csc_array(
-                (col.numpy(), keys, columns), shape=(shape[0], count)
-            ).tocsr()
-            ptr = by_row.indptr
-            self.order = torch.from_numpy(by_row.indices)
-            self.sorted_col = torch.from_numpy(by_row.data)
-        self.ptr = ptr.astype(keys.dtype, copy=False)
+    def arrange(self, values: Tensor) -> Csr:
+        # The counting sort behind SciPy's tocsr(), whose checks take longer than sorting
+        # a small graph. It is so fast that keeping its permutation is not worth the memory.
+        given = self.row.numpy(), self.col.numpy(), values.contiguous().numpy()
+        csr = np.empty(self.shape[0] + 1, given[0].dtype), *map(np.empty_like, given[1:])
+        coo_tocsr(*self.shape, len(given[0]), *given, *csr)
+        return Csr(*map(torch.from_numpy, csr))
 
-    def share(self, other: Layout) -> bool:
-        if (
-            isinstance(other, CpuLayout)
-            and np.array_equal(self.ptr, other.ptr)
-            and torch.equal(self.sorted_col, other.sorted_col)
-        ):
-            self.ptr, self.sorted_col = other.ptr, other.sorted_col
-            return True
-        return False
+    def product_blocks(self, csr: Csr, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        for start, stop in row_blocks(self.shape[0], x.size(1)):
+            ptr = csr.ptr.numpy()[start : stop + 1]
+            entries = slice(ptr[0], ptr[-1])
+            part = Csr(torch.from_numpy(ptr - ptr[0]), csr.col[entries], csr.values[entries])
+            yield slice(start, stop), _product(part, x)
 
-    def arrange(self, values: Tensor) -> Tensor:
-        if self.order is None:
-            return values.contiguous()
-        return values.index_select(0, self.order)
-
-    def step(self, values: Tensor, x: Tensor, update: Update, out: Tensor) -> None:
-        a, b, c, previous, term, coefficient = update
-        for start, stop in row_blocks(out.size(0), out.size(1)):
-            ptr = self.ptr[start : stop + 1]
-            entries = slice(int(ptr[0]), int(ptr[-1]))
-            block = embedding_bag(
-                self.sorted_col[entries],
-                x,
-                torch.from_numpy(ptr - ptr[0]),
-                mode="sum",
-                per_sample_weights=values[entries],
-                include_last_offset=True,
+    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        if len(row_blocks(self.shape[0], x.size(1))) == 1:
+            product = _product(csr, x)
+            return _finish(product, x, update, product if out is None else out)
+        out = empty(x, self.shape[0], x.size(1)) if out is None else out
+        previous, term = update.previous, update.term
+        for rows, product in self.product_blocks(csr, x):
+            part = update._replace(
+                previous=None if previous is None else previous[rows],
+                term=None if term is None else term[rows],
             )
-            rows = slice(start, stop)
-            target = out[rows]
-            if previous is not None and a + c == 1:  # Chebyshev's step, in one pass
-                block = torch.lerp(previous[rows], block, a, out=target)
-            elif previous is not None:
-                block = torch.mul(previous[rows], c, out=target).add_(block, alpha=a)
-            elif a != 1:
-                block = torch.mul(block, a, out=target)
-            if b != 0:
-                block = torch.add(block, x[rows], alpha=b, out=target)
-            if term is not None and coefficient is not None:
-                block = torch.addcmul(block, term[rows], coefficient, out=target)
-            elif term is not None:
-                block = torch.add(block, term[rows], out=target)
-            if block is not target:
-                target.copy_(block)
+            _finish(product, x[rows], part, out[rows])
+            del product  # so that the next block can take its place
+        return out
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
-        # The backward of embedding_bag's weights; mode 0 is the sum.
+        # The backward of embedding_bag's weights. Mode 0, the sum, reads no offsets.
         return torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            left, right, self.col, torch.from_numpy(self.ptr), self.row, 0
+            left, right, self.col, self.row[:0], self.row, 0
         )
+
+
+def _product(csr: Csr, x: Tensor) -> Tensor:
+    ptr, col, values = csr
+    return torch.embedding_bag(x, col, ptr, per_sample_weights=values, include_last_offset=True)[0]
+
+
+def _finish(product: Tensor, x: Tensor, update: Update, out: Tensor) -> Tensor:
+    """The rest of the update, in as few passes as torch allows."""
+    a, b, c, previous, term, coefficient = update
+    if previous is not None and a + c == 1:  # as in Chebyshev's recurrence
+        product = torch.lerp(previous, product, a, out=out)
+    elif previous is not None:
+        product = torch.add(product.mul_(a), previous, alpha=c, out=out)
+    elif a != 1:
+        product = torch.mul(product, a, out=out)
+    if b != 0:
+        product = torch.add(product, x, alpha=b, out=out)
+    if term is not None and coefficient is not None:
+        product = torch.addcmul(product, term, coefficient, out=out)
+    elif term is not None:
+        product = torch.add(product, term, out=out)
+    return out if product is out else out.copy_(product)

@@ -1,6 +1,7 @@
 """What a kernel has to provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -22,8 +23,14 @@ class Update(NamedTuple):
     coefficient: Tensor | None = None
 
 
+class Csr(NamedTuple):
+    ptr: Tensor
+    col: Tensor
+    values: Tensor
+
+
 class Layout(ABC):
-    """The positions of a sparse matrix's entries, sorted for one kernel.
+    """The positions of a sparse matrix's entries, as one kernel holds them.
 
     Indices arrive checked, in any order, and may repeat. Dense operands are
     contiguous matrices of float32 or float64.
@@ -33,20 +40,20 @@ class Layout(ABC):
         self.row, self.col, self.shape = row, col, shape
 
     @abstractmethod
-    def arrange(self, values: Tensor) -> Tensor:
-        """The entries' values in the form that `step` reads."""
+    def arrange(self, values: Tensor) -> Csr:
+        """The matrix with these values, one for each entry, sorted by row."""
 
     @abstractmethod
-    def step(self, values: Tensor, x: Tensor, update: Update, out: Tensor) -> None:
-        """Write the update to `out`, which may be `update.previous` but not `x`."""
+    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        """The update, in `out` if given, which may be `update.previous` but not `x`."""
 
     @abstractmethod
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         """`left[row] · right[col]` for each entry: the gradient in the values."""
 
-    def share(self, other: "Layout") -> bool:
-        """Adopt the indices of `other` if they are equal, and say whether they were."""
-        return False
+    def product_blocks(self, csr: Csr, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """`Mx` in ranges of rows, for a caller that needs each only while it is in cache."""
+        yield slice(0, self.shape[0]), self.step(csr, x, Update(), None)
 
 
 def index_dtype(largest: int) -> torch.dtype:

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu import CpuLayout
-from pyg_spectral.kernels.layout import Layout, Update, index_dtype
-from pyg_spectral.kernels.memory import empty
+from pyg_spectral.kernels.layout import Csr, Layout, Update, index_dtype
 from pyg_spectral.kernels.sparse import SparseLayout
 
 
@@ -28,22 +27,17 @@ class Pattern:
     def __init__(
         self, row: Tensor, col: Tensor, shape: tuple[int, int], kernel: str | None = None
     ) -> None:
-        dtype = index_dtype(max(len(row), *shape) + 1)
+        dtype = index_dtype(max(row.size(0), *shape) + 1)
         self.row, self.col = row.to(dtype).contiguous(), col.to(dtype).contiguous()
         self.shape = shape
-        self.symmetric = False  # known once both layouts exist
         self._layout_class = layout_class(kernel, row.device)
         self._layouts: dict[bool, Layout] = {}
 
     def layout(self, transposed: bool) -> Layout:
         if transposed not in self._layouts:
-            if transposed:
-                layout = self._layout_class(self.col, self.row, self.shape[::-1])
-            else:
-                layout = self._layout_class(self.row, self.col, self.shape)
-            if other := self._layouts.get(not transposed):
-                self.symmetric = layout.share(other)
-            self._layouts[transposed] = layout
+            row, col = (self.col, self.row) if transposed else (self.row, self.col)
+            shape = self.shape[::-1] if transposed else self.shape
+            self._layouts[transposed] = self._layout_class(row, col, shape)
         return self._layouts[transposed]
 
 
@@ -52,30 +46,32 @@ class Matrix:
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
         self.pattern = pattern
-        self._values = values.detach()
-        self._arranged: dict[bool, Tensor] = {}
+        self._values: Tensor | None = values.detach()
+        self._arranged: dict[bool, Csr] = {}
 
     def step(
         self, x: Tensor, update: Update, transposed: bool, out: Tensor | None = None
     ) -> Tensor:
         """Apply the update with this matrix or its transpose, into `out` if given."""
         layout = self.pattern.layout(transposed)
-        if out is None:
-            out = empty(x, layout.shape[0], x.size(1))
+        if x.numel() == 0 or layout.shape[0] == 0:
+            return x.new_zeros(layout.shape[0], x.size(1))
         if update.c == 0:
             update = update._replace(previous=None)
-        if out.numel() > 0:
-            values = self._arrange(transposed).to(x.dtype)
-            layout.step(values, x.detach(), update, out)
-        return out
+        csr = self.csr(transposed)
+        if csr.values.dtype != x.dtype:
+            csr = csr._replace(values=csr.values.to(x.dtype))
+        return layout.step(csr, x.detach(), update, out)
 
-    def _arrange(self, transposed: bool) -> Tensor:
-        if transposed not in self._arranged:
-            values = self.pattern.layout(transposed).arrange(self._values)
+    def csr(self, transposed: bool) -> Csr:
+        values = self._values
+        if values is not None and transposed not in self._arranged:
+            csr = self.pattern.layout(transposed).arrange(values)
             other = self._arranged.get(not transposed)
-            # On a GPU the comparison would wait for the device.
-            comparable = self.pattern.symmetric and values.is_cpu
-            if comparable and other is not None and torch.equal(values, other):
-                values = other
-            self._arranged[transposed] = values
+            # A symmetric matrix is kept once. On a GPU, finding out would wait for the device.
+            if other is not None and values.is_cpu and all(map(torch.equal, csr, other)):
+                csr = other
+            self._arranged[transposed] = csr
+            if len(self._arranged) == 2:
+                self._values = None
         return self._arranged[transposed]

@@ -7,19 +7,18 @@ import psutil
 import torch
 from torch import Tensor
 
-_HUGE_PAGE_THRESHOLD = 1 << 22
-_CACHE_LINE = 64
+_HUGE_PAGE = 1 << 21
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor with the dtype and device of `like`."""
     size = math.prod(shape) * like.element_size()
-    if not like.is_cpu or size < _HUGE_PAGE_THRESHOLD:
+    if not like.is_cpu or size < 2 * _HUGE_PAGE:
         return like.new_empty(shape)
     # NumPy asks Linux for huge pages and torch does not. Faulting in small pages
     # takes several times as long as the sparse product that fills them.
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+    start = -raw.ctypes.data % _HUGE_PAGE
     storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
     return like.new_empty(0).set_(storage, 0, shape)
 

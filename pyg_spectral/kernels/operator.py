@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.handles import blank_handle, from_handle, to_handle
+from pyg_spectral.kernels.handles import blank_handle, from_handle, opaque, to_handle
 from pyg_spectral.kernels.layout import Update
 from pyg_spectral.kernels.matrix import Matrix
 
@@ -41,7 +41,7 @@ class Operator(NamedTuple):
         a, b, c, previous, term, coefficient = update
         if term is not None and coefficient is not None:
             term = term * coefficient
-        out = _step(
+        out = _Step.apply(
             self.handle,
             self.values,
             as_matrix(x),
@@ -56,16 +56,73 @@ class Operator(NamedTuple):
         return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 
-@torch.library.custom_op("pyg_spectral::bind", mutates_args=())
+@torch.compiler.allow_in_graph
+class _Step(torch.autograd.Function):
+    """The matrix has its own copy of `values`, which is here only to receive a gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        handle: Tensor,
+        values: Tensor | None,
+        x: Tensor,
+        previous: Tensor | None,
+        term: Tensor | None,
+        a: float,
+        b: float,
+        c: float,
+        transposed: bool,
+        rows: int,
+    ) -> Tensor:
+        # Handles stay out of save_for_backward, whose hooks may copy what it holds.
+        ctx.handle, ctx.numbers, ctx.transposed, ctx.columns = (
+            handle,
+            (a, b, c),
+            transposed,
+            x.size(0),
+        )
+        ctx.save_for_backward(values, None if values is None else x)
+        return _step(handle, x, previous, term, a, b, c, transposed, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (values, x), (a, b, c) = ctx.saved_tensors, ctx.numbers
+        _, for_values, for_x, for_previous, for_term = ctx.needs_input_grad[:5]
+        grad_values = grad_x = None
+        if for_values:
+            left, right = (x, grad) if ctx.transposed else (grad, x)
+            grad_values = a * _EntryProducts.apply(ctx.handle, left, right, values.size(0))
+        if for_x:
+            adjoint = Operator(ctx.handle, (ctx.columns, grad.size(0)), not ctx.transposed, values)
+            grad_x = adjoint.step(grad, Update(a, b))
+        grad_previous = c * grad if for_previous else None
+        return None, grad_values, grad_x, grad_previous, grad if for_term else None, *[None] * 5
+
+
+@torch.compiler.allow_in_graph
+class _EntryProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, handle: Tensor, left: Tensor, right: Tensor, count: int) -> Tensor:
+        ctx.handle = handle
+        ctx.save_for_backward(left, right)
+        return _entry_products(handle, left, right, count)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
+        operator = Operator.bind(ctx.handle, grad, (left.size(0), right.size(0)))
+        return None, operator @ right, operator.t() @ left, None
+
+
+@opaque(blank_handle)
 def _bind(handle: Tensor, values: Tensor) -> Tensor:
     # A compiler may reuse the memory of `values` once this call returns.
     return to_handle(Matrix(from_handle(handle).pattern, values.clone()))
 
 
-@torch.library.custom_op("pyg_spectral::step", mutates_args=())
+@opaque(lambda handle, x, *rest: x.new_empty(rest[-1], x.size(1)))
 def _step(
     handle: Tensor,
-    values: Tensor | None,  # the matrix has a copy; this one routes the gradient
     x: Tensor,
     previous: Tensor | None,
     term: Tensor | None,
@@ -79,48 +136,9 @@ def _step(
     return from_handle(handle).step(x.contiguous(), Update(a, b, c, previous, term), transposed)
 
 
-@torch.library.custom_op("pyg_spectral::entry_products", mutates_args=())
+@opaque(lambda handle, left, right, count: left.new_empty(count))
 def _entry_products(handle: Tensor, left: Tensor, right: Tensor, count: int) -> Tensor:
     if count == 0 or left.size(1) == 0:
         return left.new_zeros(count)
     layout = from_handle(handle).pattern.layout(False)
     return layout.entry_products(left.contiguous(), right.contiguous())
-
-
-def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    # Handles stay out of save_for_backward, whose hooks may copy what it holds.
-    ctx.handle, values, x, _, _, ctx.a, ctx.b, ctx.c, ctx.transposed, _ = inputs
-    ctx.columns = x.size(0)
-    ctx.save_for_backward(values, None if values is None else x)
-
-
-def _step_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    values, x = ctx.saved_tensors
-    _, for_values, for_x, for_previous, for_term = ctx.needs_input_grad[:5]
-    grad_values = grad_x = None
-    if for_values:
-        left, right = (x, grad) if ctx.transposed else (grad, x)
-        grad_values = ctx.a * _entry_products(ctx.handle, left, right, values.size(0))
-    if for_x:
-        adjoint = Operator(ctx.handle, (ctx.columns, grad.size(0)), not ctx.transposed, values)
-        grad_x = adjoint.step(grad, Update(ctx.a, ctx.b))
-    grad_previous = ctx.c * grad if for_previous else None
-    return None, grad_values, grad_x, grad_previous, grad if for_term else None, *[None] * 5
-
-
-def _save_entry_products(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.handle, left, right, _ = inputs
-    ctx.save_for_backward(left, right)
-
-
-def _entry_products_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    left, right = ctx.saved_tensors
-    operator = Operator.bind(ctx.handle, grad, (left.size(0), right.size(0)))
-    return None, operator @ right, operator.t() @ left, None
-
-
-_bind.register_fake(lambda *_: blank_handle())
-_step.register_fake(lambda handle, values, x, *rest: x.new_empty(rest[-1], x.size(1)))
-_step.register_autograd(_step_backward, setup_context=_save_step)
-_entry_products.register_fake(lambda handle, left, right, count: left.new_empty(count))
-_entry_products.register_autograd(_entry_products_backward, setup_context=_save_entry_products)

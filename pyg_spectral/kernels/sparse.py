@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.layout import Layout, Update
+from pyg_spectral.kernels.layout import Csr, Layout, Update
 
 
 class SparseLayout(Layout):
@@ -17,29 +17,23 @@ class SparseLayout(Layout):
         self.sorted_col = (keys % width).to(row.dtype)
         self.slot = slot.to(row.dtype)
 
-    def share(self, other: Layout) -> bool:
-        if (
-            isinstance(other, SparseLayout)
-            and torch.equal(self.ptr, other.ptr)
-            and torch.equal(self.sorted_col, other.sorted_col)
-        ):
-            self.ptr, self.sorted_col = other.ptr, other.sorted_col
-            return True
-        return False
+    def arrange(self, values: Tensor) -> Csr:
+        summed = values.new_zeros(len(self.sorted_col)).index_add_(0, self.slot, values)
+        return Csr(self.ptr, self.sorted_col, summed)
 
-    def arrange(self, values: Tensor) -> Tensor:
-        return values.new_zeros(len(self.sorted_col)).index_add_(0, self.slot, values)
-
-    def step(self, values: Tensor, x: Tensor, update: Update, out: Tensor) -> None:
+    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
         a, b, c, previous, term, coefficient = update
-        start = out.zero_() if previous is None else previous
-        torch.addmm(start, self._csr(values), x, beta=c, alpha=a, out=out)
+        out = x.new_empty(self.shape[0], x.size(1)) if out is None else out
+        start = out if previous is None else previous  # not read where c is 0
+        c = 0.0 if previous is None else c
+        torch.addmm(start, self._csr(csr.values), x, beta=c, alpha=a, out=out)
         if b != 0:
             out.add_(x, alpha=b)
         if term is not None and coefficient is not None:
             out.addcmul_(term, coefficient)
         elif term is not None:
             out.add_(term)
+        return out
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         mask = self._csr(left.new_zeros(len(self.sorted_col)))

@@ -9,6 +9,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.fused_matrices import matrix_series, suits
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.normalization import (
@@ -130,10 +131,13 @@ class ChebConv(PolynomialLayer):
 
     def _convolve(self, hop: Hop, x: Tensor) -> Tensor:
         recurrence, dtype, lins = chebyshev(self.num_hops), x.dtype, list(self.lins)
-        reorders = hop.operator is not None and all(is_plain(lin) for lin in lins)
+        operator = hop.operator
+        reorders = operator is not None and all(is_plain(lin) for lin in lins)
         if reorders and (x.layout != torch.strided or self.out_channels < x.size(-1)):
             projected = transform_all(lins, x, dtype)
             return clenshaw(hop.step, recurrence, lambda k: (projected[k], None))
+        if operator is not None and reorders and suits(operator, x, self.out_channels):
+            return matrix_series(operator, recurrence, torch.stack([lin.weight for lin in lins]), x)
         each = terms(hop.step, recurrence, x.to_dense().to(working_dtype(dtype)))
         out = transform(lins[0], next(each), dtype)
         for lin, term in zip(lins[1:], each, strict=True):

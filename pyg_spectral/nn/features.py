@@ -9,7 +9,7 @@ from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, SparseTensor
 
-from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.checks import outside, violated
 from pyg_spectral.graph.formats import sparse_entries
 from pyg_spectral.graph.normalization import working_dtype
 from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
@@ -91,16 +91,21 @@ def check_linear(lin: torch.nn.Module, x: Tensor) -> None:
 
 def is_plain(lin: torch.nn.Module) -> bool:
     """Whether `lin` is nothing but its matrix, so that it may be reordered or merged."""
+    return _is_affine(lin) and lin.bias is None
+
+
+def _is_affine(lin: torch.nn.Module) -> bool:
     hooks = lin._forward_hooks, lin._forward_pre_hooks, lin._backward_hooks, lin._backward_pre_hooks
-    return type(lin) is Linear and lin.bias is None and not any(hooks)
+    return type(lin) is Linear and not any(hooks)
 
 
 def transform(lin: torch.nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
     if x.layout == torch.strided:
         return lin(x.to(dtype)).to(working_dtype(dtype))
-    if is_plain(lin) and not needs_plain_ops():
-        return transform_all([lin], x, dtype)[0]
+    if _is_affine(lin) and not needs_plain_ops():
+        (out,) = transform_all([lin], x, dtype)
+        return out if lin.bias is None else out + lin.bias
     return transform(lin, x.to_dense(), dtype)
 
 
@@ -121,7 +126,7 @@ def _as_operator(x: Tensor) -> Operator:
     shape = x.size(0), x.size(1)
     for index, size in zip((row, col), shape, strict=True):
         message = f"Sparse 'x' has an index outside its shape {list(shape)}"
-        if len(index) and violated((index.min() < 0) | (index.max() >= size), message):
+        if violated(outside(index, size), message):
             raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
     values = values.to(working_dtype(x.dtype))
     # Copies, since the transpose is sorted only in the backward pass.

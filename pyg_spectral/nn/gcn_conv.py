@@ -8,6 +8,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.fused_matrices import matrix_series, suits
 from pyg_spectral.graph.normalization import (
     Recipe,
     normalized_entries,
@@ -17,8 +18,9 @@ from pyg_spectral.graph.normalization import (
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.layout import Update
 from pyg_spectral.nn.base import finish
-from pyg_spectral.nn.features import check_linear, read_features, transform, widens
+from pyg_spectral.nn.features import check_linear, is_plain, read_features, transform, widens
 from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer, keeps_edges
+from pyg_spectral.polynomial import powers
 
 
 class GCNConv(PolynomialLayer):
@@ -100,6 +102,12 @@ class GCNConv(PolynomialLayer):
         return Recipe(self.normalization, loops, False, reverse)
 
     def _convolve(self, hop: Hop, x: Tensor) -> Tensor:
+        if (
+            hop.operator is not None
+            and is_plain(self.lin)
+            and suits(hop.operator, x, self.out_channels)
+        ):
+            return matrix_series(hop.operator, powers(1), self.lin.weight[None], x)
         if hop.operator is not None and widens(self.lin, x):
             return transform(self.lin, hop.step(x.to(working_dtype(x.dtype)), Update()), x.dtype)
         return hop.step(transform(self.lin, x, x.dtype), Update())

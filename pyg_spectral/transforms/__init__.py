@@ -1,6 +1,9 @@
 """PyG transforms that compute, once, what the layers need of a graph."""
 
+from pyg_spectral.transforms.add_chebyshev_terms import AddChebyshevTerms
 from pyg_spectral.transforms.add_eigenbasis import AddEigenbasis
+from pyg_spectral.transforms.add_full_degree import AddFullDegree
 from pyg_spectral.transforms.lambda_max import LambdaMax
+from pyg_spectral.transforms.stored_terms import StoredTerms
 
-__all__ = ["AddEigenbasis", "LambdaMax"]
+__all__ = ["AddChebyshevTerms", "AddEigenbasis", "AddFullDegree", "LambdaMax", "StoredTerms"]

@@ -48,7 +48,7 @@ def assert_trains_alike(compiled, layer, x, *graph, inputs=()):
 
 @every_case
 def test_compiles_without_a_break(case):
-    layer = case.layer()
+    layer = case.layer(3, 3)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     first, second = two_graphs(case)
     assert_trains_alike(compiled, layer, first.features(), *case.graph(first))

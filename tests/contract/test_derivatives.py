@@ -27,7 +27,7 @@ def check_both_orders(function, inputs):
 
 @every_case
 @both_paths
-@pytest.mark.parametrize("widths", [(3, 2), (2, 3)])
+@pytest.mark.parametrize("widths", [(3, 2), (2, 2), (2, 3)])
 def test_features_and_parameters(case, fuse, widths):
     sample, layer = case.sample(), case.layer(*widths)
     layer.fuse, graph = fuse, case.graph(sample)

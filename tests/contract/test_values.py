@@ -28,7 +28,7 @@ def test_both_paths_give_the_formula(case, data):
     sample = data.draw(samples(case.undirected))
     widths = data.draw(st.sampled_from([(3, 2), (2, 2), (2, 5)]))
     layer, x, graph = case.layer(*widths), sample.features(channels=widths[0]), case.graph(sample)
-    fused = layer(x, *graph)
+    fused = layer(x.requires_grad_(), *graph)
     assert_close(fused, oracle.output(layer, x, *sample[:2]), case.error)
     layer.fuse = False
     assert_close(layer(x, *graph), fused)

@@ -1,0 +1,24 @@
+"""How far a model reaches."""
+
+import torch
+from torch_geometric.nn import MessagePassing
+
+
+def required_hops(model: torch.nn.Module) -> int:
+    """The hops to sample for `model`: the sum of its layers' `num_hops`.
+
+    That is exact for layers that run once each, in sequence, and more than enough for
+    parallel branches. Add to it if your `forward` calls a layer more than once.
+    """
+    total = 0
+    for path, layer in model.named_modules(remove_duplicate=False):
+        if isinstance(layer, MessagePassing):
+            hops = getattr(layer, "num_hops", None)
+            if hops is None:
+                raise ValueError(
+                    f"{path or 'The model'} ({type(layer).__name__}) has no finite 'num_hops'. "
+                    "FourierConv is global, so use a polynomial layer. For PyG's layers, call "
+                    "pyg_spectral.convert, or set num_hops on them."
+                )
+            total += hops
+    return total

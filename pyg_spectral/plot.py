@@ -1,0 +1,215 @@
+"""Pictures of filters and signals. Each draws into `ax`, or a new figure, and returns it.
+
+They need matplotlib, which the `plot` extra installs.
+"""
+
+import matplotlib.pyplot as plt
+import torch
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from pyg_spectral.filters import Filter, Free
+from pyg_spectral.filters.expansion import chebyshev_expansion
+from pyg_spectral.fourier.basis import Eigenbasis
+from pyg_spectral.graph.prepare import GraphLike, checked_edges
+from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, TermProp
+from pyg_spectral.nn.filter_prop import FilterLayer
+from pyg_spectral.nn.filtering import polynomial_degree
+
+__all__ = ["eigenvector", "impulse_response", "response", "signal", "spectrum"]
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+@torch.no_grad()
+def response(
+    source: torch.nn.Module,
+    *,
+    basis: Eigenbasis | None = None,
+    lambda_max: float | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    r"""The response of a filter, of a layer, or of each spectral layer within a model.
+
+    A layer shows the polynomial that it evaluates, without its weight matrix. `GCNConv`
+    shows $1 - \lambda$. `ChebConv` has no response apart from its weights, so it shows
+    each output channel's gain, the length of that row of $\sum_k T_k W_k$.
+
+    Args:
+        source: What to draw.
+        basis: Draw at these eigenvalues, as points. `Free` needs it.
+        lambda_max: The end of the axis, and the value that a `ChebConv` is called with.
+        label: The entry in the legend.
+        ax: The axes to draw into.
+    """
+    kinds = Filter, FilterLayer, FourierConv, TermProp, GCNConv, ChebConv
+    parts = [(label, source)]
+    if not isinstance(source, kinds):
+        layers = [(path, m) for path, m in source.named_modules() if isinstance(m, kinds[1:])]
+        parts = [(path if label is None else f"{label} {path}", layer) for path, layer in layers]
+    if not parts:
+        raise TypeError(
+            f"{type(source).__name__} holds no filter or layer of pyg_spectral's. "
+            "For PyG's GCNConv and ChebConv, call pyg_spectral.convert first."
+        )
+    ax = _axes(ax)
+    for name, part in parts:
+        filter = part if isinstance(part, Filter) else getattr(part, "filter", None)
+        end = lambda_max or getattr(filter, "lambda_max", None) or 2.0
+        points = torch.linspace(0, end, 400, dtype=torch.float64) if basis is None else basis.values
+        curves = _response(part, filter, points, basis, lambda_max).reshape(len(points), -1)
+        style = {} if basis is None else {"linestyle": "", "marker": ".", "markersize": 3}
+        lines = ax.plot(points.cpu(), curves.cpu(), **style)  # type: ignore[arg-type]
+        lines[0].set_label(name or "_")
+        if filter is None or len(filter.shape) == 1:  # channels share a colour, a bank does not
+            for line in lines:
+                line.set(color=lines[0].get_color(), alpha=max(len(lines) ** -0.25, 0.2))
+    ax.set(
+        xlabel="eigenvalue λ", ylabel="gain" if isinstance(source, ChebConv) else "response g(λ)"
+    )
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend()
+    return ax
+
+
+def _response(
+    part: torch.nn.Module,
+    filter: Filter | None,
+    points: Tensor,
+    basis: Eigenbasis | None,
+    lambda_max: float | None,
+) -> Tensor:
+    if isinstance(part, GCNConv):
+        return 1 - points
+    if isinstance(part, ChebConv):
+        if part.normalization is None and lambda_max is None:
+            raise ValueError("This ChebConv's scale depends on the graph. Pass its 'lambda_max'.")
+        weights = torch.stack([lin.weight for lin in part.lins])
+        expansion = chebyshev_expansion(weights, lambda_max or 2.0)
+        return torch.stack([expansion.response(point).norm(dim=-1) for point in points])
+    assert filter is not None
+    if isinstance(filter, Free):
+        if basis is None:
+            raise ValueError(
+                "Free has a value for each mode. Pass basis= to place them on the axis."
+            )
+        return filter.gains(basis.rank, basis.space)
+    if isinstance(part, FilterLayer | TermProp):
+        return filter._expand(polynomial_degree(filter, part.degree)).response(points)
+    return filter(points)
+
+
+@torch.no_grad()
+def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
+    """The length of a signal's part in each eigenspace, which no solver's choice affects.
+
+    Args:
+        x: `[nodes]`, or `[nodes, channels]` for the length over all channels.
+        basis: The graph's basis.
+        ax: The axes to draw into.
+    """
+    squares = basis.gft(x.to_dense().reshape(len(x), -1).to(basis.values)).square().sum(1)
+    lengths = torch.zeros_like(squares).index_add_(0, basis.space, squares).sqrt()
+    ax = _axes(ax)
+    ax.stem(basis.values.cpu(), lengths[basis.space].cpu(), markerfmt=".", basefmt=" ")
+    ax.set(xlabel="eigenvalue λ", ylabel="amplitude", ylim=(0, None))
+    return ax
+
+
+@torch.no_grad()
+def signal(
+    x: Tensor, edge_index: GraphLike, *, pos: Tensor | None = None, ax: Axes | None = None
+) -> Axes:
+    """One value for each node, drawn on the graph. Nodes where it is exactly zero are hollow.
+
+    Args:
+        x: `[nodes]`.
+        edge_index: The graph, in any format that `normalize` takes.
+        pos: `[nodes, 2]`. By default, the graph's two smoothest modes, which suit a
+            connected graph.
+        ax: The axes to draw into.
+    """
+    if x.numel() != len(x):
+        raise ValueError(f"'x' has shape {list(x.shape)}. Pass one column, such as x[:, 0].")
+    x, index = x.flatten().float().cpu(), checked_edges(edge_index, None, len(x)).edge_index.cpu()
+    if pos is None:
+        basis = Eigenbasis.from_graph(torch.cat([index, index.flip(0)], 1), num_nodes=len(x), k=2)
+        pos = torch.cat([basis.vectors[:, basis.rank > 0], torch.zeros(len(x), 2)], dim=1)
+    xy = torch.as_tensor(pos)[:, :2].cpu()
+    ax, size, top = _axes(ax), min(60.0, max(2.0, 6000 / len(x))), float(x.abs().max()) or 1.0
+    ax.add_collection(
+        LineCollection(list(xy[index.T].numpy()), colors="0.85", linewidths=0.5, zorder=1)
+    )
+    ax.scatter(*xy[x == 0].T, s=size / 4, facecolors="white", edgecolors="0.8", linewidths=0.4)
+    dots = ax.scatter(*xy[x != 0].T, s=size, c=x[x != 0], cmap="coolwarm", vmin=-top, vmax=top)
+    ax.figure.colorbar(dots, ax=ax, shrink=0.7)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    return ax
+
+
+def eigenvector(
+    basis: Eigenbasis,
+    mode: int,
+    edge_index: GraphLike,
+    *,
+    pos: Tensor | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The eigenvector of `basis.values[mode]`, drawn as by `signal`."""
+    unit = torch.zeros_like(basis.values)
+    unit[mode] = 1
+    ax = signal(basis.igft(unit), edge_index, pos=pos, ax=ax)
+    ax.set_title(f"λ = {basis.values[mode]:.3g}")
+    return ax
+
+
+@torch.no_grad()
+def impulse_response(
+    source: Filter | MessagePassing,
+    node: int,
+    edge_index: GraphLike,
+    edge_weight: Tensor | None = None,
+    *,
+    basis: Eigenbasis | None = None,
+    degree: int | None = None,
+    channel: int = 0,
+    pos: Tensor | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Where a filter or a layer spreads a signal that is 1 at `node`, drawn as by `signal`.
+
+    Args:
+        source: A filter, or a layer, which gets the impulse in every input channel.
+        node: Where the impulse is.
+        edge_index: The graph, in any format that `normalize` takes.
+        edge_weight: One weight for each edge.
+        basis: Evaluates a filter exactly, in this basis. `Free` and `FourierConv` need it.
+        degree: As in `FilterProp`, for a filter without `basis`.
+        channel: The output column to draw.
+        pos: As in `signal`.
+        ax: The axes to draw into.
+    """
+    known = len(pos) if pos is not None else basis.num_nodes if basis is not None else None
+    edges = checked_edges(edge_index, edge_weight, known)
+    like = next(source.parameters(), torch.empty(0, device=edges.edge_index.device))
+    impulse = like.new_zeros(edges.num_nodes, 1)
+    impulse[node] = 1
+    if isinstance(source, Filter) and basis is not None:
+        gains = _response(source, source, basis.values, basis, None).reshape(basis.num_modes, -1)
+        out = basis.igft(gains * basis.gft(impulse))
+    else:
+        layer = FilterProp(source, degree=degree) if isinstance(source, Filter) else source
+        if isinstance(layer, FilterProp):
+            width = (1, *layer.filter.shape)[-1]
+        else:
+            width = (layer.lins[0] if isinstance(layer, ChebConv) else layer.lin).in_channels
+        graph = (basis,) if isinstance(layer, FourierConv) else (edge_index, edge_weight)
+        impulse = impulse.expand(-1, width)
+        out = layer(impulse, *graph) - layer(0 * impulse, *graph)  # without the bias
+    return signal(out[:, channel], edge_index, pos=pos, ax=ax)

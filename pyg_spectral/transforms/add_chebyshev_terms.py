@@ -1,0 +1,158 @@
+"""Filter once, then train on rows."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from tqdm.auto import tqdm
+
+from pyg_spectral.fused import recycling_step
+from pyg_spectral.graph.checks import check_count, check_options
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.fingerprint import fingerprints
+from pyg_spectral.graph.normalization import Recipe
+from pyg_spectral.graph.reuse import Topology
+from pyg_spectral.graph.sampling import is_sample
+from pyg_spectral.graph.spectrum import ROUNDING, check_symmetric
+from pyg_spectral.kernels.matrix import Matrix
+from pyg_spectral.kernels.memory import require_memory
+from pyg_spectral.nn.features import read_features
+from pyg_spectral.polynomial import chebyshev, terms
+from pyg_spectral.transforms import stored_terms
+from pyg_spectral.transforms.base import GraphTransform, stored_dtype
+from pyg_spectral.transforms.stored_terms import Header, StoredTerms, block_path
+
+
+class AddChebyshevTerms(GraphTransform):
+    r"""Store $T_k(L - I) X$ for $k \le degree$, from whose rows `TermProp` learns any filter.
+
+    `data.terms` is `[nodes, degree + 1, features]`: a tensor, or with `path` a
+    `StoredTerms`. The graph must be undirected, with its spectrum in [0, 2].
+
+    Args:
+        degree: The highest degree of the filters to be learned.
+        path: A folder for memory-mapped files. Finished ones are reused, and files of
+            another graph, other features or other options are refused.
+        block_columns: How many feature columns to work on at a time.
+        normalization: As in `normalize`.
+        self_loops: As in `normalize`.
+        weight_attr: The attribute that holds the edge weights, if any.
+        attr_name: The attribute to store the terms under.
+    """
+
+    def __init__(
+        self,
+        degree: int,
+        *,
+        path: str | Path | None = None,
+        block_columns: int = 32,
+        normalization: str | None = "sym",
+        self_loops: float | None = 1.0,
+        weight_attr: str | None = "edge_weight",
+        attr_name: str = "terms",
+    ) -> None:
+        check_count("degree", degree)
+        check_count("block_columns", block_columns, 1)
+        check_options(normalization, self_loops)
+        self.degree, self.path = int(degree), None if path is None else str(path)
+        self.block_columns = int(block_columns)
+        self.normalization, self.self_loops = normalization, self_loops
+        self.weight_attr, self.attr_name = weight_attr, attr_name
+
+    def forward(self, data: Data) -> Data:
+        if self.path is not None:
+            data[self.attr_name] = StoredTerms(Path(self.path), self._write(data, 0, 1))
+            return data
+        x, edges = self._read(data)
+        dtype, shape = stored_dtype(data), (x.size(0), self.degree + 1, x.size(1))
+        if x.is_cpu:
+            size = np.prod(shape, dtype=float) * dtype.itemsize
+            require_memory(
+                size, f"A tensor of {list(shape)} terms", "Pass 'path' to keep them on disk."
+            )
+        out, matrix = torch.empty(shape, dtype=dtype, device=x.device), self._matrix(edges, dtype)
+        for number, part in enumerate(out.split(self.block_columns, dim=2)):
+            self._fill(part, matrix, self._block(x, number, dtype))
+        data[self.attr_name] = out
+        return data
+
+    def write_share(self, data: Data, rank: int, world_size: int) -> None:
+        """Write every `world_size`-th file, from number `rank` on, with no communication.
+
+        Once all ranks have done so in a shared folder, the transform only opens the files.
+        """
+        if self.path is None or not 0 <= rank < world_size:
+            raise ValueError(
+                "write_share needs the transform's 'path', and 0 <= rank < world_size."
+            )
+        self._write(data, rank, world_size)
+
+    def _write(self, data: Data, rank: int, world_size: int) -> list[Header]:
+        assert self.path is not None
+        (x, edges), folder, dtype = self._read(data), Path(self.path), stored_dtype(data)
+        folder.mkdir(parents=True, exist_ok=True)
+        common = {
+            "format": stored_terms.FORMAT,
+            "graph": int(fingerprints(edges, np.array([edges.num_nodes]))[0]),
+            "degree": self.degree,
+            "normalization": self.normalization,
+            "self_loops": self.self_loops,
+            "dtype": str(dtype).removeprefix("torch."),
+        }
+        headers = {}
+        for number in range(rank, -(-x.size(1) // self.block_columns), world_size):
+            block = self._block(x, number, dtype).cpu().numpy()
+            shape = [len(block), self.degree + 1, block.shape[1]]
+            headers[number] = common | {
+                "shape": shape,
+                "features": hashlib.sha256(block).hexdigest(),
+            }
+            if block_path(folder, number).exists():
+                stored_terms.check_block(block_path(folder, number), headers[number])
+
+        missing = [number for number in headers if not block_path(folder, number).exists()]
+        if missing:
+            stored_terms.require_disk(folder, [headers[number] for number in missing])
+            matrix = self._matrix(edges, dtype)
+            for number in tqdm(missing, "Chebyshev terms", unit=" blocks", delay=3, leave=False):
+                with stored_terms.new_block(block_path(folder, number), headers[number]) as out:
+                    self._fill(out, matrix, self._block(x, number, dtype))
+        return list(headers.values())
+
+    def _read(self, data: Data) -> tuple[Tensor, Edges]:
+        if is_sample(data):
+            raise ValueError("AddChebyshevTerms got a sampled batch. Apply it to the full graph.")
+        x, edges = read_features(data.x, 0).detach(), self._edges(data)
+        if x.dim() != 2 or x.size(0) != edges.num_nodes or 0 in x.shape:
+            raise ValueError(
+                f"'data.x' must be [{edges.num_nodes}, features] and not empty, but is "
+                f"{list(x.shape)}. Flatten any other axes into the features."
+            )
+        return x if x.layout == torch.strided else x.to_sparse_coo(), edges
+
+    def _matrix(self, edges: Edges, dtype: torch.dtype) -> Matrix:
+        index, weight, num_nodes, _ = edges
+        check_symmetric(index, weight, num_nodes, "AddChebyshevTerms")
+        recipe = Recipe(self.normalization, self.self_loops, shift=-1.0)
+        # Without negative weights, no eigenvalue exceeds twice the largest diagonal entry.
+        entries = edges.entries(recipe, dtype)
+        if (entries.diagonal > ROUNDING).any() or (weight is not None and (weight < 0).any()):
+            raise ValueError(
+                "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "
+                "non-negative weights, and normalization 'sym' or 'rw'."
+            )
+        return Matrix(Topology(index, num_nodes).pattern, edges.pattern_values(entries))
+
+    def _block(self, x: Tensor, number: int, dtype: torch.dtype) -> Tensor:
+        start = number * self.block_columns
+        block = x.narrow_copy(1, start, min(self.block_columns, x.size(1) - start))
+        return block.to_dense().to(dtype).contiguous()
+
+    def _fill(self, out: Tensor, matrix: Matrix, block: Tensor) -> None:
+        for k, term in enumerate(
+            terms(recycling_step(matrix, False), chebyshev(self.degree), block)
+        ):
+            out[:, k] = term

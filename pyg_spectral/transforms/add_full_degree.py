@@ -1,0 +1,33 @@
+"""Store the degrees that make sampled mini-batches exact."""
+
+from torch_geometric.data import Data
+
+from pyg_spectral.graph.sampling import DEGREE_ATTR, full_degree_table, is_sample
+from pyg_spectral.graph.spectrum import check_symmetric
+from pyg_spectral.transforms.base import GraphTransform, stored_dtype
+
+
+class AddFullDegree(GraphTransform):
+    """Store an undirected graph's degrees, for `Graph.from_data` to find in its samples.
+
+    `data.full_degree` is `[nodes, 4]`: each node's degree without loops, the weight and
+    number of its loops, and its number of edges. Loaders slice it like any node attribute.
+    Apply it to the full graph, after every transform that changes the edges.
+
+    Args:
+        weight_attr: The attribute that holds the edge weights, if any.
+    """
+
+    def __init__(self, *, weight_attr: str | None = "edge_weight") -> None:
+        self.weight_attr = weight_attr
+
+    def forward(self, data: Data) -> Data:
+        if is_sample(data):
+            raise ValueError(
+                "AddFullDegree got a sampled batch, whose degrees are not the graph's. Apply it "
+                "to the full graph, and not as the loader's transform."
+            )
+        edges = self._edges(data)
+        check_symmetric(edges.edge_index, edges.edge_weight, edges.num_nodes, "AddFullDegree")
+        data[DEGREE_ATTR] = full_degree_table(edges, stored_dtype(data))
+        return data

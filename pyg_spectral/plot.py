@@ -3,6 +3,8 @@
 They need matplotlib, which the `plot` extra installs.
 """
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import torch
 from matplotlib.axes import Axes
@@ -145,8 +147,17 @@ def signal(
     ax.add_collection(
         LineCollection(list(xy[index.T].numpy()), colors="0.85", linewidths=0.5, zorder=1)
     )
-    ax.scatter(*xy[x == 0].T, s=size / 4, facecolors="white", edgecolors="0.8", linewidths=0.4)
-    dots = ax.scatter(*xy[x != 0].T, s=size, c=x[x != 0], cmap="coolwarm", vmin=-top, vmax=top)
+    ax.scatter(
+        xy[x == 0, 0],
+        xy[x == 0, 1],
+        s=size / 4,
+        facecolors="white",
+        edgecolors="0.8",
+        linewidths=0.4,
+    )
+    dots = ax.scatter(
+        xy[x != 0, 0], xy[x != 0, 1], s=size, c=x[x != 0], cmap="coolwarm", vmin=-top, vmax=top
+    )
     ax.figure.colorbar(dots, ax=ax, shrink=0.7)
     ax.set_aspect("equal")
     ax.set_axis_off()
@@ -204,7 +215,7 @@ def impulse_response(
         gains = _response(source, source, basis.values, basis, None).reshape(basis.num_modes, -1)
         out = basis.igft(gains * basis.gft(impulse))
     else:
-        layer = FilterProp(source, degree=degree) if isinstance(source, Filter) else source
+        layer: Any = FilterProp(source, degree=degree) if isinstance(source, Filter) else source
         if isinstance(layer, FilterProp):
             width = (1, *layer.filter.shape)[-1]
         else:

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from torch_geometric.datasets import Planetoid
 
 settings.register_profile(
     "seeded",
@@ -20,6 +19,7 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+# Triton reads this when PyG first imports it, so the fixtures below import PyG late.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -47,4 +47,25 @@ def data_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def planetoid(data_root):
+    from torch_geometric.datasets import Planetoid
+
     return lambda name: Planetoid(data_root(name), name)[0]
+
+
+@pytest.fixture
+def twins():
+    """Our drop-in of that name and PyG's, in float64 and with equal weights."""
+    import torch_geometric.nn
+
+    from pyg_spectral import nn
+
+    def make(name, in_channels=3, out_channels=2, **options):
+        sizes = (in_channels, out_channels, 3)[: 2 + (name == "ChebConv")]
+        ours, theirs = (
+            getattr(m, name)(*sizes, **options).double() for m in (nn, torch_geometric.nn)
+        )
+        theirs.bias.data.normal_()
+        ours.load_state_dict(theirs.state_dict())
+        return ours, theirs
+
+    return make

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,7 @@ class Bank(Filter):
             lambda_max=ends.pop() if ends else None,
         )
         self.lives_on_interval = any(f.lives_on_interval for f in members)
-        self.filters = torch.nn.ModuleList(members)
+        self.filters: Any = torch.nn.ModuleList(members)
 
     def forward(self, eigenvalues: Tensor) -> Tensor:
         eigenvalues = as_eigenvalues(eigenvalues)

@@ -54,7 +54,7 @@ class Blocks:
         *pieces, x = x.split([*widths, x.size(0) - sum(widths)])
         with torch.autocast(x.device.type, enabled=False):
             for block, piece in zip(blocks, pieces, strict=True):
-                parts.append(block.to(x.dtype) @ piece)
+                parts.append(_dense_product(block.to(x.dtype), piece))
                 rows -= block.size(0)
         if needs_plain_ops():
             row, col = (
@@ -78,3 +78,11 @@ class Blocks:
         modes.append(self.mode_order[left + self.rest_col])
         values = [*(block.flatten() for block in self.dense), self.rest_values]
         return torch.cat(nodes), torch.cat(modes), torch.cat(values)
+
+
+def _dense_product(block: Tensor, x: Tensor) -> Tensor:
+    # MKL takes up to ten times as long for a few columns as it does for 16.
+    width = x.size(1)
+    if x.is_cpu and 1 < width < 16:
+        return (block @ torch.nn.functional.pad(x, (0, 16 - width)))[:, :width]
+    return block @ x

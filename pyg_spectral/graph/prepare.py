@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from pyg_spectral.kernels.handles import blank_handle, from_handle, opaque, to_h
 from pyg_spectral.kernels.operator import Operator
 
 if TYPE_CHECKING:
-    GraphLike = Adj | Graph
+    GraphLike: TypeAlias = Adj | Graph
 else:
     GraphLike = Adj  # TorchScript reads the layers' annotations, and cannot compile Graph
 

@@ -6,6 +6,7 @@ silently loses terms. That of the CSR and CSC constructor also builds a dense ma
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,16 +16,16 @@ _CONVERSIONS = "CoalesceBackward", "ToSparse"
 
 def compressed_values(matrix: Tensor) -> Tensor | None:
     """The very tensor from which a CSR or CSC matrix was built, if autograd still holds it."""
-    node = matrix.grad_fn
+    node: Any = matrix.grad_fn
     if node is not None and node.name().startswith("SparseCompressed") and not matrix.retains_grad:
         with suppress(RuntimeError):  # an earlier backward has freed it
-            return node._saved_values  # type: ignore[attr-defined]
+            return node._saved_values
     return None
 
 
 def as_coalesced(matrix: Tensor) -> Tensor:
     """The matrix as coalesced COO, whose `values()` can be differentiated twice."""
-    node = matrix.grad_fn
+    node: Any = matrix.grad_fn
     while node is not None and node.name().startswith(_CONVERSIONS):
         node = node.next_functions[0][0]
     if (
@@ -33,7 +34,7 @@ def as_coalesced(matrix: Tensor) -> Tensor:
         and _keep_graph not in node.metadata
     ):
         with suppress(RuntimeError):
-            indices = node._saved_result._indices()  # type: ignore[attr-defined]
+            indices = node._saved_result._indices()
             node.metadata[_keep_graph] = node.register_hook(partial(_keep_graph, indices))
     return matrix.to_sparse_coo().coalesce()
 

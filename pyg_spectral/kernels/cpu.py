@@ -30,11 +30,15 @@ def row_blocks(rows: int, width: int) -> list[tuple[int, int]]:
 
 class CpuLayout(Layout):
     def arrange(self, values: Tensor) -> Csr:
+        row = self.row.numpy()
+        if (row[1:] >= row[:-1]).all():  # as sparse features are
+            ptr = row.searchsorted(np.arange(self.shape[0] + 1, dtype=row.dtype))
+            return Csr(torch.from_numpy(ptr.astype(row.dtype)), self.col, values.contiguous())
         # The counting sort behind SciPy's tocsr(), whose checks take longer than sorting
         # a small graph. It is so fast that keeping its permutation is not worth the memory.
-        given = self.row.numpy(), self.col.numpy(), values.contiguous().numpy()
-        csr = np.empty(self.shape[0] + 1, given[0].dtype), *map(np.empty_like, given[1:])
-        coo_tocsr(*self.shape, len(given[0]), *given, *csr)
+        given = row, self.col.numpy(), values.contiguous().numpy()
+        csr = np.empty(self.shape[0] + 1, row.dtype), *map(np.empty_like, given[1:])
+        coo_tocsr(*self.shape, len(row), *given, *csr)
         return Csr(*map(torch.from_numpy, csr))
 
     def product_blocks(self, csr: Csr, x: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -20,7 +20,7 @@ def empty(like: Tensor, *shape: int) -> Tensor:
     raw = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
     start = -raw.ctypes.data % _HUGE_PAGE
     storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
-    return like.new_empty(0).set_(storage, 0, shape)
+    return like.new_empty(0).set_(storage).resize_(shape)  # not a view, so autograd may add to it
 
 
 def require_memory(size: float, what: str, fix: str) -> None:

@@ -1,7 +1,7 @@
 """The two paths that every layer has, and the one place that chooses between them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -12,10 +12,13 @@ from torch_geometric.utils import spmm
 
 from pyg_spectral.kernels.handles import needs_plain_ops
 
+OptInt = Optional[int]  # noqa: UP045 (PyG's inspector cannot read `int | None`)
 _STAGES = "propagate", "message", "aggregate", "update"
 
 
 class SpectralLayer(MessagePassing):
+    node_dim: int
+
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)

@@ -65,7 +65,7 @@ class ChebConv(PolynomialLayer):
         check_options(normalization)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.normalization = normalization
-        self.lins = torch.nn.ModuleList(
+        self.lins: Any = torch.nn.ModuleList(
             Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
             for _ in range(K)
         )
@@ -97,7 +97,7 @@ class ChebConv(PolynomialLayer):
         else:
             return self._eager(x, edge_index, edge_weight, batch, lambda_max)
 
-    def message(self, x_j: Tensor, norm: Tensor) -> Tensor:  # type: ignore[override]
+    def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._along_nodes(norm, x_j) * x_j
 
     def _recipe(self) -> Recipe:

@@ -1,6 +1,6 @@
 """Turn PyG's layers into these, in place."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch_geometric.nn
@@ -11,7 +11,10 @@ from pyg_spectral.nn.gcn_conv import GCNConv
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-_TWINS = {torch_geometric.nn.GCNConv: GCNConv, torch_geometric.nn.ChebConv: ChebConv}
+_TWINS: dict[type, Any] = {
+    torch_geometric.nn.GCNConv: GCNConv,
+    torch_geometric.nn.ChebConv: ChebConv,
+}
 
 
 def convert(model: Model, *, strict: bool = True) -> Model:

@@ -1,4 +1,4 @@
-"""Node features, dense or sparse: their checks, their dropout and their linear maps."""
+"""Node features, dense or sparse: their checks and their linear maps."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
-from torch_geometric.typing import Adj, SparseTensor
+from torch_geometric.typing import SparseTensor
 
 from pyg_spectral.graph.checks import outside, violated
 from pyg_spectral.graph.formats import sparse_entries
@@ -15,36 +15,6 @@ from pyg_spectral.graph.normalization import working_dtype
 from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.operator import Operator
-
-
-def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
-    """`torch.nn.functional.dropout`, for sparse features too.
-
-    It draws for the stored values only, which on Cora are one in eighty.
-
-    Args:
-        x: A dense tensor, a torch COO, CSR or CSC matrix, or a `SparseTensor`.
-        p: The chance of zeroing a value.
-        training: `False` returns `x`.
-    """
-    if isinstance(x, Tensor) and x.layout == torch.strided:
-        return F.dropout(x, p, training)
-    if not training:
-        return x
-    if isinstance(x, SparseTensor):
-        values = x.storage.value() if x.has_value() else torch.ones(x.nnz(), device=x.device())
-        return x.set_value(F.dropout(values, p), layout="coo")
-    if x.is_sparse:
-        x = x.coalesce()
-        values = F.dropout(x.values(), p)
-        return torch.sparse_coo_tensor(
-            x.indices(), values, x.shape, is_coalesced=True, check_invariants=False
-        )
-    by_row = x.layout == torch.sparse_csr
-    indices = (x.crow_indices(), x.col_indices()) if by_row else (x.ccol_indices(), x.row_indices())
-    return torch.sparse_compressed_tensor(
-        *indices, F.dropout(x.values(), p), x.shape, layout=x.layout, check_invariants=False
-    )
 
 
 def read_features(x: object, node_dim: int) -> Tensor:
@@ -67,7 +37,7 @@ def read_features(x: object, node_dim: int) -> Tensor:
     return x if x.dim() == 2 else x.to_dense()
 
 
-def check_linear(lin: torch.nn.Module, x: Tensor) -> None:
+def check_linear(lin: Linear, x: Tensor) -> None:
     """Size a lazy layer, and say what is wrong if `x` does not fit."""
     if type(lin) is not Linear or torch.jit.is_tracing():
         return
@@ -89,17 +59,17 @@ def check_linear(lin: torch.nn.Module, x: Tensor) -> None:
         )
 
 
-def is_plain(lin: torch.nn.Module) -> bool:
+def is_plain(lin: Linear) -> bool:
     """Whether `lin` is nothing but its matrix, so that it may be reordered or merged."""
     return _is_affine(lin) and lin.bias is None
 
 
-def _is_affine(lin: torch.nn.Module) -> bool:
+def _is_affine(lin: Linear) -> bool:
     hooks = lin._forward_hooks, lin._forward_pre_hooks, lin._backward_hooks, lin._backward_pre_hooks
     return type(lin) is Linear and not any(hooks)
 
 
-def transform(lin: torch.nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
+def transform(lin: Linear, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
     if x.layout == torch.strided:
         return lin(x.to(dtype)).to(working_dtype(dtype))
@@ -109,7 +79,7 @@ def transform(lin: torch.nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
     return transform(lin, x.to_dense(), dtype)
 
 
-def transform_all(lins: Sequence[torch.nn.Module], x: Tensor, dtype: torch.dtype) -> list[Tensor]:
+def transform_all(lins: Sequence[Linear], x: Tensor, dtype: torch.dtype) -> list[Tensor]:
     """Plain linear maps of one input, in one pass over it."""
     weight = torch.cat([lin.weight for lin in lins])
     if x.layout == torch.strided:
@@ -139,6 +109,6 @@ def _private(index: Tensor) -> Tensor:
     return index.clone() if index.dtype == torch.int32 else index
 
 
-def widens(lin: torch.nn.Module, x: Tensor) -> bool:
+def widens(lin: Linear, x: Tensor) -> bool:
     """Whether it is cheaper, and the same, to filter before `lin`."""
     return x.layout == torch.strided and is_plain(lin) and x.size(-1) < lin.weight.size(0)

@@ -10,7 +10,7 @@ from torch_geometric.nn.inits import zeros
 from pyg_spectral.filters import Filter, Free
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.spectrum import check_eigenvalues
-from pyg_spectral.nn.base import SpectralLayer, finish
+from pyg_spectral.nn.base import OptInt, SpectralLayer, finish
 from pyg_spectral.nn.features import check_linear, read_features, transform
 from pyg_spectral.nn.filtering import bank_size, check_channels, check_filter
 
@@ -107,7 +107,7 @@ class FourierConv(SpectralLayer):
         shape[self.node_dim % spectrum.dim()] = gains.size(0)
         return (gains.to(spectrum.dtype).reshape(shape) * spectrum.unsqueeze(-2)).flatten(-2)
 
-    def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
+    def explain_message(self, inputs: Tensor, dim_size: OptInt) -> Tensor:
         return inputs
 
     def __repr__(self) -> str:

@@ -15,10 +15,11 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.filters.base import Filter, reset_within
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.features import check_linear, dropout, read_features, transform
+from pyg_spectral.nn.features import check_linear, read_features, transform
 from pyg_spectral.nn.filter_conv import FilterConv
 from pyg_spectral.nn.filter_prop import FilterProp
 from pyg_spectral.nn.filtering import bank_size
+from pyg_spectral.nn.sparse_dropout import dropout
 
 
 class Activation(torch.nn.Module):
@@ -68,9 +69,9 @@ class FilterModel(torch.nn.Module):
         self.out_channels = hidden_channels if out_channels is None else out_channels
         self.num_layers = num_layers
         self.input_dropout, self.filter_dropout = input_dropout, filter_dropout
-        act = activation_resolver(act, **(act_kwargs or {}))
+        nonlinearity = activation_resolver(act, **(act_kwargs or {}))
         norm = normalization_resolver(norm, hidden_channels, **(norm_kwargs or {}))
-        self._build(Activation(act, act_first, norm, dropout), filter, kwargs)
+        self._build(Activation(nonlinearity, act_first, norm, dropout), filter, kwargs)
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.normalization import Recipe, with_diagonal, working_dtype
 from pyg_spectral.graph.prepare import Adjust, GraphLike, checked_edges, prepare
 from pyg_spectral.kernels.operator import Operator
-from pyg_spectral.nn.base import SpectralLayer, finish
+from pyg_spectral.nn.base import OptInt, SpectralLayer, finish
 from pyg_spectral.polynomial import Step, stepper
 
 
@@ -81,7 +81,7 @@ class PolynomialLayer(SpectralLayer):
         index, weight = edges.edge_index, entries.edges
         if not as_given:
             index, weight = with_diagonal(index, entries)
-        arguments = {self._weight_argument: weight}
+        arguments: dict[str, object] = {self._weight_argument: weight}
         if self.explain and not as_given:
             arguments |= {"given_edges": edges.edge_index, "masks_loops": not recipe.laplacian}
         return Hop(stepper(lambda x: self.propagate(index, x=x, **arguments)), None)
@@ -89,7 +89,7 @@ class PolynomialLayer(SpectralLayer):
     def explain_message(
         self,
         inputs: Tensor,
-        dim_size: int | None,
+        dim_size: OptInt,
         given_edges: OptTensor = None,
         masks_loops: bool = False,
     ) -> Tensor:

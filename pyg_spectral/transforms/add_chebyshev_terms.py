@@ -108,7 +108,7 @@ class AddChebyshevTerms(GraphTransform):
             shape = [len(block), self.degree + 1, block.shape[1]]
             headers[number] = common | {
                 "shape": shape,
-                "features": hashlib.sha256(block).hexdigest(),
+                "features": hashlib.sha256(block.data).hexdigest(),
             }
             if block_path(folder, number).exists():
                 stored_terms.check_block(block_path(folder, number), headers[number])

@@ -1,0 +1,202 @@
+"""Each kernel against a dense product. Without a GPU, Triton's runs in its interpreter."""
+
+import itertools
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from cases import LAYERS, assert_close, every_edge_layer
+from graphs import star
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from pyg_spectral import Graph, filters
+from pyg_spectral.kernels import cpu
+from pyg_spectral.kernels.layout import Update, index_dtype
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.nn import FilterProp
+
+GPU = "cuda" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(GPU == "cpu", reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpu", "cpu in blocks", "sparse", "triton"])
+def kernel(request, monkeypatch):
+    """Its name and its device."""
+    if request.param == "triton":
+        pytest.importorskip("triton")
+        monkeypatch.setattr("pyg_spectral.kernels.triton.SEGMENT", 4)
+    if request.param == "cpu in blocks":
+        monkeypatch.setattr(cpu, "BLOCK_ELEMENTS", 4)
+    return (None, "cpu") if "cpu" in request.param else (request.param, GPU)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.float64, 0)])
+@pytest.mark.parametrize("width", [1, 5, 130])
+def test_every_form_of_step(kernel, dtype, error, width):
+    name, device = kernel
+    row, col = torch.randint(1, 19, (2, 60), device=device)
+    row[:25], col[35:] = 3, 5  # a hub each way, repeated entries, and empty first and last rows
+    values = torch.randn(60, dtype=dtype, device=device)
+    matrix = Matrix(Pattern(row, col, (20, 20), name), values)
+    dense = values.new_zeros(20, 20).index_put_((row, col), values, accumulate=True).double()
+    x, previous, term = torch.randn(3, 20, width, dtype=dtype, device=device)
+    summands = [(None, None), (term, None), (term, term[0, :1]), (term, term[1])]
+    numbers = [(1.0, 0.0, 0.0), (2.0, 0.0, -1.0), (0.3, -0.7, 0.1)]
+    for number, ((a, b, c), (summand, coefficient)) in enumerate(
+        itertools.product(numbers, summands)
+    ):
+        transposed, reused = number % 2 == 1, previous.clone()
+        expected = a * (dense.T if transposed else dense) @ x.double() + b * x + c * previous
+        if summand is not None:
+            expected += summand * (1 if coefficient is None else coefficient)
+        update = Update(a, b, c, reused, summand, coefficient)
+        assert_close(
+            matrix.step(x, update, transposed, reused if number % 3 else None), expected, error
+        )
+    products = matrix.pattern.layout(False).entry_products(x, term)
+    assert_close(products, (x[row] * term[col]).sum(1), error)
+
+
+@every_edge_layer
+@pytest.mark.parametrize("learned", [False, True])
+def test_layers_train_alike_on_every_kernel(case, kernel, learned):
+    sample, layer, results = case.sample(), case.layer(3, 3), []
+    x, weight = sample.features(2).requires_grad_(), sample.edge_weight.requires_grad_(learned)
+    for fuse, (name, device) in ((False, (None, "cpu")), (True, kernel)):
+        layer.fuse = fuse
+        graph = Graph(sample.edge_index, weight.detach(), sample.n, kernel=name).to(device)
+        out = layer.to(device)(x.to(device), graph, weight.to(device) if learned else None)
+        inputs = [x, *layer.parameters(), *[weight] * learned]
+        results.append([t.cpu() for t in (out, *torch.autograd.grad(out.square().sum(), inputs))])
+    torch.testing.assert_close(*results)
+
+
+def test_triton_compiles_for_a_gpu():
+    """The interpreter checks results, but not that Triton's compiler accepts the kernels."""
+    pytest.importorskip("triton")
+    script = """
+import triton
+from triton.backends.compiler import GPUTarget
+from pyg_spectral.kernels.triton import _entry_products_kernel, _step_kernel
+types = dict(work_row="*i64", work_start="*i64", work_length="*i32", work_is_hub="*i8", row="*i32",
+             col="*i32", a="fp64", b="fp64", c="fp64", count="i64", width="i32")
+for kernel, constants in [
+    (_step_kernel, dict(HAS_B=True, COEFFICIENT_STRIDE=1, ROWS=32, COLUMNS=64)),
+    (_step_kernel, dict(HAS_B=False, COEFFICIENT_STRIDE=0, ROWS=128, COLUMNS=1, width=1,
+                        previous=None, term=None, coefficient=None)),
+    (_entry_products_kernel, dict(ENTRIES=32, COLUMNS=64)),
+]:
+    signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+    signature |= dict.fromkeys(constants, "constexpr")
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    assert "atom." not in triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "0"}, check=True
+    )
+
+
+def test_row_blocks_cover_every_row_once():
+    for rows, width in itertools.product([1, 7, 207, 81_306, 300_000], [1, 64, 12_288, 10**6]):
+        starts, stops = zip(*cpu.row_blocks(rows, width), strict=True)
+        assert (0, *stops) == (*starts, rows) and all(map(int.__lt__, starts, stops))
+
+
+def test_offsets_past_two_to_the_31():
+    """8.6 GB of address space, of which only the pages of two rows are ever touched."""
+    rows, width = 2**21 + 2, 1024
+    x = torch.empty(rows, width)
+    x[0], x[-1] = 1.0, 2.0
+    pattern = Pattern(torch.tensor([1, 0, 1]), torch.tensor([rows - 1, 0, 0]), (2, rows))
+    out = Matrix(pattern, torch.tensor([3.0, 5.0, 7.0])).step(x, Update(), False)
+    assert pattern.col.dtype == torch.int32 and index_dtype(2**31) == torch.int64
+    assert out.unique(dim=1).tolist() == [[5.0], [13.0]]
+    products = pattern.layout(False).entry_products(torch.ones(2, width), x)
+    assert products.tolist() == [2 * width, width, width]
+
+
+def test_a_symmetric_matrix_is_kept_once():
+    matrix = Matrix(Pattern(*star(5), (6, 6)), torch.ones(10))
+    assert matrix.csr(False) is matrix.csr(True)
+
+
+@every_edge_layer
+@pytest.mark.parametrize("learned", [False, True])
+def test_no_edges_by_features_tensor(case, learned):
+    layer, index = case.layer(32, 32), torch.randint(20, (2, 2000))
+    x = torch.randn(20, 32, dtype=torch.float64, requires_grad=True)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        layer(x, index, torch.rand(2000, requires_grad=learned)).sum().backward()
+    largest = max(event.self_cpu_memory_usage for event in profile.events())
+    assert 0 < largest < 2000 * 32 * 8 / 4
+
+
+@pytest.mark.parametrize("channels", [None, 4])
+@pytest.mark.parametrize("members", [1, 3])
+def test_products_and_memory_of_a_filter(monkeypatch, channels, members):
+    steps, step = [], Matrix.step
+    monkeypatch.setattr(Matrix, "step", lambda *args: steps.append(1) or step(*args))
+    x = torch.randn(100, 4, requires_grad=True)
+    for degree in (3, 30):
+        bank = filters.Bank(filters.Bernstein(degree, channels=channels) for _ in range(members))
+        saved, steps[:] = [], []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t, s=saved: s.append(t) or t, lambda t: t
+        ):
+            out = FilterProp(bank)(x, star(99))
+        assert len(steps) == degree
+        assert [t.data_ptr() for t in saved if 100 in t.shape] == [x.data_ptr()]
+        out.sum().backward()
+        assert len(steps) == degree * (2 if members == 1 else 3)
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.add(function.__name__.split(".")[0])
+        return function(*args, **(kwargs or {}))
+
+
+@every_edge_layer
+def test_a_graph_reads_no_value_after_the_first_call(case):
+    layer, sample = case.layer(), case.sample()
+    graph, x = Graph(*sample), sample.features().requires_grad_()
+    layer(x, graph).sum().backward()
+    with Operations() as seen:
+        layer(x, graph).sum().backward()
+    assert seen.names and not seen.names & {"_local_scalar_dense", "equal", "nonzero", "any"}
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", [None, "triton"])
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("layer_name", ["GCNConv", "ChebConv", "FilterProp"])
+def test_a_step_never_waits_and_replays_in_a_cuda_graph(name, learned, layer_name):
+    layer, graph = (
+        LAYERS[layer_name].layer(8, 8, torch.float32).cuda(),
+        Graph(star(999).cuda(), kernel=name),
+    )
+    x = torch.randn(1000, 8, device="cuda", requires_grad=True)
+    weight = torch.ones(1998, device="cuda", requires_grad=True) if learned else None
+
+    def step():
+        out = layer(x, graph, weight)
+        return out.detach(), torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        expected = step()
+    torch.cuda.synchronize()
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):  # fails at any wait for the device
+        results = step()
+    captured.replay()
+    tolerance = 0 if name == "triton" else 1e-3
+    torch.testing.assert_close(
+        tree_leaves(results), tree_leaves(expected), rtol=tolerance, atol=tolerance
+    )

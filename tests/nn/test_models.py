@@ -1,0 +1,56 @@
+import oracle
+import pytest
+import torch
+from cases import FILTERS, assert_close
+from graphs import messy
+
+from pyg_spectral import filters, required_hops
+from pyg_spectral.nn import DecoupledGNN, ResidualGNN
+
+both_models = pytest.mark.parametrize("model_class", [DecoupledGNN, ResidualGNN])
+
+
+def test_decoupled_is_an_mlp_then_a_filter():
+    model, sample = DecoupledGNN(3, 4, 2, 2, filter=filters.GPR(3)).double(), messy()
+    x = sample.features()
+    expected = oracle.output(model.prop, model.lins[0](model.encoder(x).relu()), *sample[:2])
+    assert_close(model(x, *sample[:2]), expected)
+    assert required_hops(model) == 3 and repr(model) == "DecoupledGNN(3, 2, num_layers=2)"
+
+
+def test_residual_follows_its_formula_with_a_filter_for_each_layer():
+    given, sample = filters.Chebyshev(2), messy()
+    model = ResidualGNN(3, 4, 3, 2, norm="batch_norm", filter=given).double()
+    x = sample.features()
+    hidden = model.encoder(x)
+    for conv, lin, activation in zip(model.convs, model.lins, model.activations, strict=True):
+        hidden = (
+            hidden + activation.norm(oracle.output(conv, hidden, *sample[:2]) + lin(hidden)).relu()
+        )
+    assert_close(model(x, *sample[:2]), model.decoder(hidden))
+    assert len({given, *(conv.filter for conv in model.convs)}) == 4
+    assert required_hops(model) == 6
+
+
+@both_models
+@pytest.mark.parametrize("name", FILTERS)
+def test_every_filter_trains(model_class, name):
+    (make, degree, _), sample = FILTERS[name], messy()
+    model = model_class(-1, 4, 2, filter=make(4), degree=degree, dropout=0.1, input_dropout=0.1)
+    out = model(sample.features(dtype=torch.float32).to_sparse_csr(), sample.edge_index)
+    out.square().sum().backward()
+    assert out.shape == (sample.n, 4)
+    assert all(p.grad.abs().sum() > 0 for p in model.parameters())
+
+
+@both_models
+def test_batch_reaches_the_normalisation_and_reset_reaches_everything(model_class):
+    model, sample = model_class(3, 4, 2, norm="graph_norm", filter=filters.GPR(2)).double(), messy()
+    x, index = sample.features(), sample.edge_index
+    batch = torch.arange(2).repeat_interleave(sample.n)
+    together = model(torch.cat([x, 5 * x]), torch.cat([index, index + sample.n], 1), batch=batch)
+    assert_close(together[: sample.n], model(x, index))
+    for parameter in model.parameters():
+        parameter.data.fill_(7)
+    model.reset_parameters()
+    assert all((p != 7).all() for p in model.parameters())

@@ -1,0 +1,78 @@
+import matplotlib
+import numpy as np
+import pytest
+import torch
+from cases import every_case, every_layer
+from graphs import path
+
+from pyg_spectral import Eigenbasis, filters, plot
+from pyg_spectral.nn import ChebConv, FilterProp, GCNConv, ResidualGNN
+
+matplotlib.use("agg")
+BASIS = Eigenbasis.from_graph(path(9))
+
+
+@pytest.fixture
+def ax():
+    return matplotlib.figure.Figure().subplots()
+
+
+def coloured(ax):
+    return ax.collections[-1].get_array().data
+
+
+@every_case
+def test_every_layer_has_a_response(case, ax):
+    assert plot.response(case.layer(), basis=BASIS, lambda_max=2.0, ax=ax) is ax
+    assert ax.lines and all(np.isfinite(line.get_ydata()).all() for line in ax.lines)
+
+
+def test_the_curves_are_the_responses(ax):
+    cheb = ChebConv(1, 1, 3)
+    cheb.load_state_dict(
+        {f"lins.{k}.weight": torch.tensor([[k / 2]]) for k in range(3)}, strict=False
+    )
+    for source in (filters.Heat(2), FilterProp(filters.Heat(2), degree=15), GCNConv(2, 2), cheb):
+        plot.response(source, ax=ax)
+    x = np.asarray(ax.lines[0].get_xdata())
+    expected = [np.exp(-2 * x), np.exp(-2 * x), 1 - x, abs((x - 1) / 2 + 2 * (x - 1) ** 2 - 1)]
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], expected, atol=1e-6)
+
+
+def test_a_model_shows_each_layer(ax):
+    plot.response(ResidualGNN(2, 2, 2, filter=filters.GPR(2)), ax=ax)
+    assert ax.get_legend_handles_labels()[1] == ["convs.0", "convs.1"]
+
+
+def test_the_spectrum_of_an_eigenvector_is_one_line(ax):
+    plot.spectrum(2 * BASIS.vectors[:, 3], BASIS, ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), 2 * np.eye(9)[3], atol=1e-5)
+
+
+def test_eigenvector(ax):
+    np.testing.assert_allclose(
+        coloured(plot.eigenvector(BASIS, 0, path(9), ax=ax)), BASIS.vectors[:, 0]
+    )
+
+
+@every_layer
+def test_an_impulse_colours_the_nodes_that_it_reaches(case, ax):
+    layer = case.layer()
+    plot.impulse_response(layer, 0, path(9), basis=BASIS, ax=ax)
+    assert len(coloured(ax)) == (9 if layer.num_hops is None else layer.num_hops + 1)
+
+
+def test_a_filters_impulse_response_either_way():
+    heat = filters.Heat(3)
+    drawn = [
+        coloured(plot.impulse_response(heat, 4, path(9), **o))
+        for o in ({"basis": BASIS}, {"degree": 12})
+    ]
+    np.testing.assert_allclose(*drawn, atol=1e-6)
+
+
+def test_errors(ax):
+    with pytest.raises(ValueError, match="basis="):
+        plot.response(filters.Free(3), ax=ax)
+    with pytest.raises(TypeError, match="convert"):
+        plot.response(torch.nn.Linear(1, 1), ax=ax)

@@ -1,0 +1,32 @@
+import oracle
+import pytest
+import torch
+from cases import assert_close
+from graphs import PATH, messy
+from torch_geometric.data import Batch, Data
+
+from pyg_spectral.nn import ChebConv
+from pyg_spectral.transforms import LambdaMax
+
+
+@pytest.mark.parametrize("normalization", ["sym", "rw", None])
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("n", [7, 450])
+def test_it_puts_the_layers_spectrum_at_one(normalization, symmetric, n):
+    index, weight, _ = messy(n, 4 * n, symmetric=symmetric)
+    data = LambdaMax(normalization)(Data(edge_index=index, edge_weight=weight, num_nodes=n))
+    layer = ChebConv(n, n, 2, normalization, bias=False).double()
+    layer.load_state_dict({"lins.0.weight": torch.eye(n), "lins.1.weight": torch.eye(n)})
+    scaled = layer(torch.eye(n).double(), index, weight, lambda_max=data.lambda_max)
+    assert float(torch.linalg.eigvals(scaled).abs().max()) == pytest.approx(2, rel=1e-5)
+
+
+def test_in_a_batch_with_an_edgeless_graph():
+    graphs = [
+        LambdaMax(None)(Data(torch.randn(3, 2).double(), PATH[:, :count])) for count in (4, 0)
+    ]
+    batch, layer = Batch.from_data_list(graphs), ChebConv(2, 2, 3, None).double()
+    assert batch.lambda_max.tolist() == pytest.approx([3, 0])
+    out = layer(batch.x, batch.edge_index, None, batch.batch, batch.lambda_max)
+    each = [oracle.output(layer, g.x, g.edge_index, lambda_max=g.lambda_max) for g in graphs]
+    assert_close(out, torch.cat(each))

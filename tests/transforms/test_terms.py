@@ -1,0 +1,135 @@
+"""Filter once, train on rows."""
+
+import pickle
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from cases import FILTERS, assert_close
+from graphs import PATH, messy, star
+from torch.utils.data import DataLoader, TensorDataset
+from torch_geometric.data import Data
+
+from pyg_spectral import filters
+from pyg_spectral.nn import FilterProp, TermProp
+from pyg_spectral.transforms import AddChebyshevTerms
+
+
+@pytest.fixture
+def data():
+    sample = messy()
+    return Data(sample.features(channels=5), sample.edge_index, edge_weight=sample.edge_weight)
+
+
+def on_disk(path, **options):
+    return AddChebyshevTerms(**{"degree": 3, "path": path, "block_columns": 2} | options)
+
+
+@pytest.mark.parametrize("name", [*FILTERS, "another interval"])
+@pytest.mark.parametrize("options", [{}, {"normalization": "rw", "self_loops": None}])
+def test_rows_equal_the_whole_graph(data, name, options):
+    make, degree, _ = FILTERS.get(name, (lambda c: filters.Jacobi(4, lambda_max=2.5), None, 0))
+    filter = make(5).double()
+    terms = AddChebyshevTerms(12, block_columns=2, **options)(data).terms
+    outputs = (
+        torch.cat([TermProp(filter, degree=degree)(rows) for rows in DataLoader(terms, 3)]),
+        FilterProp(filter, degree=degree, **options)(data.x, data.edge_index, data.edge_weight),
+    )
+    assert_close(*outputs)
+    if parameters := list(filter.parameters()):
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.square().sum(), parameters) for y in outputs)
+        )
+
+
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_files_hold_the_same_terms(data, tmp_path, form):
+    expected = AddChebyshevTerms(3)(data).terms
+    data.x = form(data.x)
+    stored = on_disk(tmp_path)(data).terms
+    assert stored.shape == expected.shape and len(pickle.dumps(stored)) < 1500
+    for nodes in (2, slice(None), [4, 0], torch.tensor([6, 1, 1]), torch.arange(7) > 3):
+        assert_close(pickle.loads(pickle.dumps(stored))[nodes], expected[nodes])
+    loader = DataLoader(TensorDataset(stored, torch.arange(7)), 3, shuffle=True, num_workers=1)
+    for rows, nodes in loader:
+        assert_close(rows, expected[nodes])
+
+
+def test_ranks_split_the_columns_and_nothing_is_computed_twice(data, tmp_path, monkeypatch):
+    expected = AddChebyshevTerms(3)(data).terms
+    on_disk(tmp_path).write_share(data, 1, 2)
+    assert [path.name for path in tmp_path.iterdir()] == ["block-00001.terms"]
+    on_disk(tmp_path).write_share(data, 0, 2)
+    monkeypatch.setattr(AddChebyshevTerms, "_fill", lambda *_: pytest.fail("computed again"))
+    assert_close(on_disk(tmp_path)(data).terms[:], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda d: d.x[0, 4:].add_(1), {}, "differs in features"),
+        (lambda d: d.edge_weight.mul_(2), {}, "differs in graph"),
+        (lambda d: None, {"degree": 4}, "differs in degree"),
+        (lambda d: None, {"self_loops": None}, "differs in self_loops"),
+        (lambda d: None, {"normalization": "rw"}, "differs in normalization"),
+        (lambda d: None, {"block_columns": 3}, "differs in shape"),
+    ],
+)
+def test_files_of_something_else_are_refused_and_kept(data, tmp_path, change, options, message):
+    on_disk(tmp_path)(data)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    change(data)
+    with pytest.raises(ValueError, match=message):
+        on_disk(tmp_path, **options)(data)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_a_truncated_file_is_refused(data, tmp_path):
+    on_disk(tmp_path)(data)
+    path = tmp_path / "block-00000.terms"
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(ValueError, match="damaged"):
+        on_disk(tmp_path)(data)
+
+
+def test_a_killed_run_leaves_no_file_that_looks_complete(data, tmp_path):
+    torch.save(data.to_dict(), tmp_path / "data.pt")
+    script = """
+import os, signal, sys, torch
+from torch_geometric.data import Data
+from pyg_spectral.transforms import AddChebyshevTerms as Transform
+fill, calls = Transform._fill, []
+def dying(*args):
+    calls.append(1)
+    os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 2 else fill(*args)
+Transform._fill = dying
+Transform(3, path="terms", block_columns=2)(Data.from_dict(torch.load("data.pt")))
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
+    )
+    folder = tmp_path / "terms"
+    assert sorted(path.suffix for path in folder.iterdir()) == [".partial", ".terms"]
+    assert_close(on_disk(folder)(data).terms[:], AddChebyshevTerms(3)(data).terms)
+    assert [path.suffix for path in folder.iterdir()] == [".terms"] * 3
+
+
+def test_work_that_cannot_fit_is_refused(data, tmp_path, monkeypatch):
+    with pytest.raises(MemoryError, match="Pass 'path'"):
+        AddChebyshevTerms(10**13)(data)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(OSError, match="only 0.0 GB is free"):
+        on_disk(tmp_path)(data)
+    assert not list(tmp_path.iterdir())
+
+
+def test_errors(data):
+    with pytest.raises(ValueError, match="ToUndirected"):
+        AddChebyshevTerms(2)(Data(torch.ones(3, 1), PATH[:, :3]))
+    with pytest.raises(ValueError, match=r"\[0, 2\]"):
+        AddChebyshevTerms(2, normalization=None)(Data(torch.ones(6, 1), star(5)))
+    with pytest.raises(ValueError, match=r"AddChebyshevTerms\(5\)"):
+        TermProp(filters.GPR(5))(AddChebyshevTerms(2)(data).terms)

@@ -1,0 +1,56 @@
+"""What the examples share: loading data, and reporting results."""
+
+import statistics
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from sklearn.datasets import load_digits
+from sklearn.neighbors import kneighbors_graph
+from torch_geometric.data import Data
+from torch_geometric.datasets import Planetoid
+from torch_geometric.transforms import NormalizeFeatures
+from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
+
+CITATION_GRAPHS = "Cora", "CiteSeer", "PubMed"
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+
+def digits() -> Data:
+    """scikit-learn's 1,797 digits, each joined to its 8 nearest, with 5 labels for a class."""
+    images, labels = load_digits(return_X_y=True)
+    edge_index = to_undirected(from_scipy_sparse_matrix(kneighbors_graph(images, 8))[0])
+    y, order = torch.from_numpy(labels), torch.randperm(1797, generator=torch.manual_seed(0))
+    train_mask = torch.zeros(len(y), dtype=torch.bool)
+    for digit in range(10):
+        train_mask[order[y[order] == digit][:5]] = True
+    x = torch.from_numpy(images).float() / 16
+    return Data(x, edge_index, y=y, train_mask=train_mask, test_mask=~train_mask)
+
+
+def planetoid(name: str, root: Path) -> Data:
+    """A citation graph with row-normalised features, or a one-line exit."""
+    try:
+        return Planetoid(str(root), name, transform=NormalizeFeatures())[0]
+    except Exception as error:  # a failed download raises whatever the network library does
+        sys.exit(
+            f"Cannot load {name} ({type(error).__name__}): give --root a writable folder that "
+            f"holds {name}/raw, or allow PyG to download it."
+        )
+
+
+def mean_and_spread(values: Iterable[float], digits: int = 1) -> str:
+    values = list(values)
+    spread = statistics.stdev(values) if len(values) > 1 else 0.0
+    return f"{statistics.mean(values):.{digits}f} ± {spread:.{digits}f}"
+
+
+def print_table(header: list[str], rows: list[list[object]]) -> None:
+    """Markdown that is also aligned for a terminal."""
+    lines = [[str(cell) for cell in line] for line in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
+        print("|", " | ".join(map(str.ljust, line, widths)), "|")

@@ -1,0 +1,120 @@
+"""How the task examples train, choose their settings on validation data, and report."""
+
+import argparse
+import copy
+import json
+import statistics
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
+from torch_geometric.data import Data
+
+from common import mean_and_spread
+
+Settings = dict[str, float | int | str | bool]
+
+
+class Score(NamedTuple):
+    validation: float
+    test: float
+    model: torch.nn.Module
+
+
+def task_parser(description: str, datasets: Iterable[str], runs: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
+    parser.add_argument("--datasets", nargs="+", choices=list(datasets), default=list(datasets))
+    parser.add_argument("--runs", type=int, default=runs, help="how many seeds or splits")
+    parser.add_argument("--epochs", type=int, help="instead of the stored number")
+    parser.add_argument("--tune", action="store_true", help="choose and store the settings anew")
+    parser.add_argument("--out", type=Path, default="runs", help="the folder for pictures")
+    return parser
+
+
+def evaluate(
+    name: str,
+    run: Callable[[Settings, int], Score],
+    candidates: list[Settings],
+    args: argparse.Namespace,
+    tuning_runs: int = 1,
+) -> list[Score]:
+    """`run(settings, number)` for each run, with the settings stored as `dataset/model`.
+
+    With `--tune`, the candidate with the best validation score on the first runs is stored.
+    """
+    dataset, model = name.split("/")
+    path = Path(__file__).parent / "settings" / f"{dataset}.json"
+
+    def seeded(settings: Settings, number: int) -> Score:
+        torch.manual_seed(number)
+        return run(settings | ({"epochs": args.epochs} if args.epochs else {}), number)
+
+    stored, scores = json.loads(path.read_text()) if path.exists() else {}, []
+    if args.tune:
+        trials = [[seeded(c, number) for number in range(tuning_runs)] for c in candidates]
+        means = [statistics.mean(score.validation for score in trial) for trial in trials]
+        print(f"{name}: validation {[round(mean, 2) for mean in means]}", file=sys.stderr)
+        best = means.index(max(means))
+        stored[model], scores = candidates[best], trials[best]
+        lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items()]
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    scores += [seeded(stored[model], number) for number in range(len(scores), args.runs)]
+    print(name, *summary(scores), file=sys.stderr)
+    return scores
+
+
+def summary(scores: list[Score], digits: int = 1) -> list[str]:
+    """Validation, then test."""
+    return [mean_and_spread((score[part] for score in scores), digits) for part in (0, 1)]
+
+
+def accuracy(out: Tensor, y: Tensor) -> float:
+    return 100 * (out.argmax(1) == y).float().mean().item()
+
+
+def roc_auc(out: Tensor, y: Tensor) -> float:
+    return 100 * roc_auc_score(y, out[:, 1] - out[:, 0])
+
+
+def fit_nodes(
+    model: torch.nn.Module,
+    inputs: tuple,
+    data: Data,
+    split: int | None,
+    settings: Settings,
+    metric: Callable[[Tensor, Tensor], float] = accuracy,
+) -> Score:
+    """Full-batch training with Adam, tested at the best of every fifth epoch."""
+    masks = data.train_mask, data.val_mask, data.test_mask
+    train, validation, test = (mask if split is None else mask[:, split] for mask in masks)
+    named = list(model.named_parameters())
+    filters = {"params": [p for n, p in named if "filter." in n], "weight_decay": 0.0}
+    optimizer = torch.optim.Adam(
+        [
+            {"params": [p for n, p in named if "filter." not in n]},
+            filters | {"lr": settings.get("filter_lr", settings["lr"])},
+        ],
+        lr=settings["lr"],
+        weight_decay=settings.get("weight_decay", 0.0),
+    )
+    epochs, best = settings["epochs"], Score(-1.0, 0.0, model)
+    # The rate falls to zero over the last third of the epochs.
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda e: min(1, 3 - 3 * e / epochs))
+    for epoch in range(1, epochs + 1):
+        optimizer.zero_grad()
+        F.cross_entropy(model.train()(*inputs)[train], data.y[train]).backward()
+        optimizer.step()
+        schedule.step()
+        if epoch % 5 == 0 or epoch == epochs:
+            with torch.no_grad():
+                out = model.eval()(*inputs)
+            score = metric(out[validation], data.y[validation])
+            if score >= best.validation:
+                best = Score(score, metric(out[test], data.y[test]), copy.deepcopy(model))
+    return best

@@ -1,0 +1,81 @@
+"""Forecast Los-loop's speeds 15 minutes ahead, with ChebConv over batch and time axes."""
+
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.utils import dense_to_sparse
+
+from pyg_spectral import nn
+
+from common import mean_and_spread, print_table
+from study import Score, Settings, evaluate, task_parser
+
+HISTORY, HORIZON = 12, 3  # in steps of five minutes
+LAYERS = {"ChebConv": nn.ChebConv, "PyG ChebConv": pyg.ChebConv}
+CANDIDATES = [{"epochs": 3, "lr": 3e-3, "hidden": 16}]
+
+
+class Forecaster(torch.nn.Module):
+    """From `[batch, time, sensors]`, the change of each sensor's speed."""
+
+    def __init__(self, layer: str, hidden: int) -> None:
+        super().__init__()
+        self.embed, self.conv = torch.nn.Linear(2, hidden), LAYERS[layer](hidden, hidden, 3)
+        self.head = torch.nn.Linear(HISTORY * hidden, 1)
+
+    def forward(self, history: Tensor) -> Tensor:
+        last = history[:, -1]
+        x = torch.stack([history - 60, history - last[:, None]], dim=-1) / 10
+        x = self.conv(self.embed(x).relu(), edge_index, edge_weight).relu()
+        return last + 10 * self.head(x.transpose(1, 2).flatten(2)).squeeze(-1)
+
+
+def windows(speeds: Tensor) -> tuple[Tensor, Tensor]:
+    cut = speeds.unfold(0, HISTORY + HORIZON, 1).transpose(1, 2)[: args.windows]
+    return cut[:, :HISTORY], cut[:, -1]
+
+
+@torch.no_grad()
+def error(model: Forecaster, history: Tensor, future: Tensor) -> float:
+    return F.l1_loss(torch.cat([model(part) for part in history.split(32)]), future).item()
+
+
+def run(layer: str, settings: Settings, seed: int) -> Score:
+    model, start = Forecaster(layer, settings["hidden"]), time.perf_counter()
+    batches = [
+        b for _ in range(settings["epochs"]) for b in torch.randperm(len(train[0])).split(32)
+    ]
+    optimizer = torch.optim.Adam(model.parameters(), settings["lr"])
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    for batch in batches:
+        optimizer.zero_grad()
+        F.l1_loss(model(train[0][batch]), train[1][batch]).backward()
+        optimizer.step()
+        schedule.step()
+    seconds[layer].append(time.perf_counter() - start)
+    return Score(-error(model, *validation), -error(model, *test), model)
+
+
+parser = task_parser(__doc__, ["Los-loop"], runs=3)
+parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
+args = parser.parse_args()
+raw = args.root / "los_loop" / "raw"
+edge_index, edge_weight = dense_to_sparse(
+    torch.from_numpy(np.loadtxt(raw / "los_adj.csv", "f", delimiter=","))
+)
+speeds = torch.from_numpy(np.loadtxt(raw / "los_speed.csv", "f", delimiter=",", skiprows=1))
+train, validation, test = map(windows, speeds.tensor_split([len(speeds) * n // 10 for n in (7, 8)]))
+
+rows, seconds = [], {layer: [] for layer in LAYERS}
+for layer in LAYERS:
+    scores = evaluate(f"Los-loop/{layer}", partial(run, layer), CANDIDATES, args)
+    errors = [mean_and_spread((-score[part] for score in scores), 3) for part in (0, 1)]
+    rows.append([layer, *errors, f"{statistics.median(seconds[layer]):.1f}"])
+rows.append(["Last value", *(f"{F.l1_loss(h[:, -1], f):.3f}" for h, f in (validation, test)), ""])
+print_table(["Model", "Validation MAE, mph", "Test MAE, mph", "Seconds to train"], rows)

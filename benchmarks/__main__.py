@@ -1,0 +1,41 @@
+"""Run the CPU benchmarks, print their tables, and write them into the performance page."""
+
+import argparse
+import re
+import warnings
+from pathlib import Path
+
+import torch
+
+from benchmarks import eigenbases, grid, out_of_core, targets
+from benchmarks.graphs import Graphs
+from benchmarks.measure import machine
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PARTS = {
+    "targets": targets.report,
+    "grid": lambda graphs: grid.report(grid.measure(graphs), PAGE.parent / "images" / "speed.png"),
+    "eigenbases": eigenbases.report,
+    "out-of-core": out_of_core.report,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="the folder of datasets, which is only read")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    args = parser.parse_args()
+    if not args.root.is_dir():
+        parser.error(f"{args.root} is no folder. docs/results.md lists the datasets that it needs.")
+    warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
+    torch.set_num_threads(2)
+    graphs = Graphs(args.root)
+    for part in args.parts:
+        text = f"{PARTS[part](graphs)}\n\nMeasured on: {machine()}."
+        print(text, end="\n\n", flush=True)
+        before, _, after = re.split(f"(?s)<!-- {part} -->(.*)<!-- /{part} -->", PAGE.read_text())
+        PAGE.write_text(f"{before}<!-- {part} -->\n\n{text}\n\n<!-- /{part} -->{after}")
+
+
+if __name__ == "__main__":
+    main()

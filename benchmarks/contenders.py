@@ -1,0 +1,78 @@
+"""Our layers and PyG's, with equal weights, each ready to be raced."""
+
+from collections.abc import Callable
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+
+from benchmarks.measure import Step, training_step
+from pyg_spectral import nn
+
+Contenders = dict[str, Callable[[], Step]]
+SPARSE_PEERS = "PyG CSR", "PyG SparseTensor"
+
+
+def features(graph: Data, columns: int, *leading: int) -> Tensor:
+    device = graph.edge_index.device
+    return torch.randn(*leading, graph.num_nodes, columns, device=device, requires_grad=True)
+
+
+def seeded(
+    layer: Callable[..., torch.nn.Module], *args: object, **kwargs: object
+) -> torch.nn.Module:
+    """The drop-ins draw PyG's initial weights, so one seed gives both sides the same."""
+    torch.manual_seed(0)
+    return layer(*args, **kwargs)
+
+
+def on_edges(
+    layer: torch.nn.Module, x: Tensor, graph: Data, compiled: bool = False
+) -> Callable[[], Step]:
+    # A copy of its own, so that each contender pays for its preparation.
+    edges = [t if t is None else t.clone() for t in (graph.edge_index, graph.edge_weight)]
+    layer = layer.to(x.device)
+    return lambda: training_step(
+        torch.compile(layer, dynamic=True) if compiled else layer, x, *edges
+    )
+
+
+def gcn(graph: Data, x: Tensor) -> Contenders:
+    size, n = (x.size(-1), x.size(-1)), graph.num_nodes
+
+    def prenormalised(build: Callable[[Tensor, Tensor], object]) -> Step:
+        adjacency = build(*gcn_norm(graph.edge_index, graph.edge_weight, n))
+        return training_step(seeded(pyg.GCNConv, *size, normalize=False).to(x.device), x, adjacency)
+
+    def csr(index: Tensor, weight: Tensor) -> Tensor:
+        return torch.sparse_coo_tensor(index.flip(0), weight, (n, n)).to_sparse_csr()
+
+    def sparse_tensor(index: Tensor, weight: Tensor) -> SparseTensor:
+        return SparseTensor(row=index[1], col=index[0], value=weight, sparse_sizes=(n, n))
+
+    found = {
+        "ours": on_edges(seeded(nn.GCNConv, *size), x, graph),
+        "PyG": on_edges(seeded(pyg.GCNConv, *size), x, graph),
+        "PyG cached": on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph),
+        "PyG CSR": lambda: prenormalised(csr),
+    }
+    if WITH_TORCH_SPARSE:
+        found["PyG SparseTensor"] = lambda: prenormalised(sparse_tensor)
+    found["PyG compiled"] = on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph, True)
+    return found
+
+
+def cheb(graph: Data, x: Tensor, terms: int = 4) -> Contenders:
+    size = x.size(-1), x.size(-1), terms
+    return {
+        "ours": on_edges(seeded(nn.ChebConv, *size), x, graph),
+        "PyG": on_edges(seeded(pyg.ChebConv, *size), x, graph),
+        "PyG compiled": on_edges(seeded(pyg.ChebConv, *size), x, graph, True),
+    }
+
+
+def only(contenders: Contenders, *names: str) -> Contenders:
+    return {name: build for name, build in contenders.items() if name in names}

@@ -1,0 +1,65 @@
+"""The Triton kernel and cached cuSPARSE against each other, and against PyG.
+
+python -m benchmarks.gpu --edges 2000000 100000000
+"""
+
+import argparse
+from functools import partial
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.utils import to_undirected
+
+from benchmarks.contenders import seeded
+from benchmarks.measure import race, table, training_step
+from benchmarks.targets import HEADER, appnp_twin, ratio
+from pyg_spectral import Graph, nn
+
+
+def skewed_graph(edges: int, nodes: int, device: str) -> Tensor:
+    """Random edges, with one end drawn so that a few nodes are hubs."""
+    ends = torch.rand(2, edges // 2, dtype=torch.float64, device=device)
+    ends[0] **= 3
+    return to_undirected((ends * nodes).long(), num_nodes=nodes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--edges", type=int, nargs="+", default=[2_000_000, 100_000_000])
+    parser.add_argument("--device", default="cuda", help="'cpu' only tries the script out")
+    args = parser.parse_args()
+    rows = []
+    for edges in args.edges:
+        torch.manual_seed(0)
+        nodes, name = edges // 30, f"{edges:,} edges"
+        edge_index = skewed_graph(edges, nodes, args.device)
+        x = torch.randn(nodes, 64, device=args.device, requires_grad=True)
+        graphs = {
+            kernel: Graph(edge_index, None, nodes, kernel=kernel) for kernel in ("sparse", "triton")
+        }
+
+        layer = appnp_twin().to(args.device)
+        found = race({kernel: partial(training_step, layer, x, g) for kernel, g in graphs.items()})
+        rows.append(
+            ratio("Degree 10: cuSPARSE / Triton", name, found["sparse"], found["triton"], least=1.5)
+        )
+        for kind, sizes in (("GCNConv", (64, 64)), ("ChebConv", (64, 64, 4))):
+            ours, theirs = (seeded(getattr(m, kind), *sizes).to(args.device) for m in (nn, pyg))
+            contenders = {
+                kernel: partial(training_step, ours, x, g) for kernel, g in graphs.items()
+            }
+            try:
+                found = race(contenders | {"PyG": partial(training_step, theirs, x, edge_index)})
+            except torch.OutOfMemoryError:
+                print(f"PyG's {kind} does not fit at {name}.")
+                continue
+            rows += [
+                ratio(f"`{kind}`: PyG / {k}", name, found["PyG"], found[k], least=5) for k in graphs
+            ]
+    print(torch.cuda.get_device_name() if args.device == "cuda" else args.device)
+    print(table(HEADER, [row.row() for row in rows]))
+
+
+if __name__ == "__main__":
+    main()

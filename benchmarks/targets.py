@@ -1,0 +1,241 @@
+"""Each speed and memory target, beside its measured figure."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import cycle
+from typing import NamedTuple
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import dropout_edge
+from tqdm.auto import tqdm
+
+from benchmarks.contenders import SPARSE_PEERS, cheb, features, gcn, on_edges, only, seeded
+from benchmarks.graphs import Graphs
+from benchmarks.measure import Result, Step, milliseconds, race, table, training_step
+from pyg_spectral import filters, nn
+from pyg_spectral.graph.normalization import Recipe
+from pyg_spectral.graph.prepare import prepare
+from pyg_spectral.kernels.handles import from_handle
+from pyg_spectral.kernels.layout import Update
+
+
+class Target(NamedTuple):
+    what: str
+    graph: str
+    figures: str
+    ratio: float
+    least: float = 0.0
+    most: float = math.inf
+
+    def row(self) -> list[str]:
+        goal = f"≥ {self.least:g}" if self.least else f"≤ {self.most:g}"
+        verdict = "met" if self.least <= self.ratio <= self.most else "**missed**"
+        return [self.what, self.graph, self.figures, f"{self.ratio:.3g}", goal, verdict]
+
+
+HEADER = ["Comparison", "Graph", "Measured", "Ratio", "Target", ""]
+
+
+def ratio(what: str, graph: str, top: Result, bottom: Result, **goal: float) -> Target:
+    figures = f"{milliseconds(top.seconds)} / {milliseconds(bottom.seconds)} ms"
+    return Target(what, graph, figures, top.over(bottom), **goal)
+
+
+def appnp_twin(degree: int = 10) -> nn.FilterProp:
+    """A learnable Chebyshev filter that starts as APPNP's polynomial, so that outputs agree."""
+
+    def response(eigenvalues: Tensor) -> Tensor:
+        step = 0.9 * (1 - eigenvalues)
+        return 0.1 * sum(step**k for k in range(degree)) + step**degree
+
+    return nn.FilterProp(filters.Chebyshev(degree, init=response))
+
+
+def drop_ins(graphs: Graphs) -> Iterator[Target]:
+    for name, goals in (("Twitter", (25, 3, 25)), ("PubMed", (2.5, 1.5, 3))):
+        graph = graphs.get(name)
+        x = features(graph, 64)
+        found = race(only(gcn(graph, x), "ours", "PyG cached", *SPARSE_PEERS))
+        ours, cached = found["ours"], found["PyG cached"]
+        yield ratio("PyG's cached `GCNConv` / ours", name, cached, ours, least=goals[0])
+        peer = min((p for p in SPARSE_PEERS if p in found), key=lambda p: found[p].seconds)
+        yield ratio(f"`GCNConv`, {peer} / ours", name, found[peer], ours, least=goals[1])
+        chebs = race(only(cheb(graph, x), "ours", "PyG"), 3 if name == "Twitter" else 7)
+        yield ratio(
+            "PyG's `ChebConv(K=4)` / ours", name, chebs["PyG"], chebs["ours"], least=goals[2]
+        )
+        if name == "Twitter":
+            for layer, top, bottom in (
+                ("GCNConv", cached, ours),
+                ("ChebConv", chebs["PyG"], chebs["ours"]),
+            ):
+                figures = f"{top.peak / 1e6:,.0f} / {bottom.peak / 1e6:,.0f} MB"
+                yield Target(
+                    f"Peak memory, PyG's `{layer}` / ours",
+                    name,
+                    figures,
+                    top.peak / bottom.peak,
+                    10,
+                )
+
+    graph = graphs.get("Los-loop")
+    found = race(only(cheb(graph, features(graph, 32, 32, 12), 3), "ours", "PyG"))
+    what = "PyG's `ChebConv(K=3)` / ours, `x` of `[32, 12, 207, 32]`"
+    yield ratio(what, "Los-loop", found["PyG"], found["ours"], least=10)
+
+
+def bare_products(graph: Data, x: Tensor) -> dict[str, Callable[[], Step]]:
+    """Twenty products and nothing else: into fresh tensors, and into a reused one."""
+    matrix = from_handle(prepare(graph.edge_index, None, len(x), x.dtype, Recipe()).handle)
+    (ptr, col, values), x, out = matrix.csr(False), x.detach(), torch.empty_like(x)
+
+    def fresh() -> Tensor:
+        return torch.nn.functional.embedding_bag(
+            col, x, ptr, mode="sum", per_sample_weights=values, include_last_offset=True
+        )
+
+    def twenty(product: Callable[[], Tensor]) -> Tensor:
+        for _ in range(19):
+            product()
+        return product()
+
+    return {
+        "fresh": lambda: lambda: twenty(fresh),
+        "reused": lambda: lambda: twenty(lambda: matrix.step(x, Update(), False, out)),
+    }
+
+
+def learnable_filter(graphs: Graphs) -> Iterator[Target]:
+    for name, speedup, overhead in (("Twitter", 50, 1.6), ("PubMed", 8, 3), ("New York", 0, 4)):
+        graph = graphs.get(name)
+        x = features(graph, 64)
+        ours = {"ours": on_edges(appnp_twin(), x, graph)}
+        if speedup:
+            appnp = on_edges(pyg.APPNP(10, 0.1, cached=True), x, graph)
+            found = race(ours | {"APPNP": appnp}, 3)
+            what = "Cached `APPNP(K=10)` / learnable Chebyshev filter of degree 10"
+            yield ratio(what, name, found["APPNP"], found["ours"], least=speedup)
+        found = race(ours | bare_products(graph, x), agree=False)
+        bare = min(found["fresh"], found["reused"], key=lambda result: result.seconds)
+        yield ratio("That filter / its 20 bare products", name, found["ours"], bare, most=overhead)
+
+
+def new_graphs(graphs: Graphs) -> Iterator[Target]:
+    pubmed = graphs.get("PubMed")
+    thinned = [
+        Data(edge_index=dropout_edge(pubmed.edge_index, 0.2)[0], num_nodes=pubmed.num_nodes)
+        for _ in range(4)
+    ]
+    for name, stream in (
+        ("PROTEINS batches", graphs.protein_batches()),
+        ("PubMed, edge dropout", thinned),
+    ):
+        inputs = [(features(graph, 64), graph.edge_index) for graph in stream]
+
+        def contender(
+            layer: type, options: tuple[int, ...], depth: int, inputs: list = inputs
+        ) -> Step:
+            torch.manual_seed(0)
+            convs = [(layer(64, 64, *options), "x, e -> x") for _ in range(depth)]
+            model = pyg.Sequential(
+                "x, e", [m for conv in convs for m in (conv, torch.nn.ReLU())][:-1]
+            )
+            pairs = cycle(inputs)
+
+            def step() -> Tensor:
+                x, edge_index = next(pairs)
+                return training_step(model, x, edge_index.clone())()  # a tensor never seen before
+
+            return step
+
+        for layer, options in (("GCNConv", ()), ("ChebConv", (3,))):
+            for depth, goal in ((1, 1), (3, 1.5)):
+                sides = {"ours": getattr(nn, layer), "PyG": getattr(pyg, layer)}
+                found = race(
+                    {k: partial(contender, v, options, depth) for k, v in sides.items()}, 7
+                )
+                what = f"A new graph each step, {depth} × `{layer}`: PyG / ours"
+                yield ratio(what, name, found["PyG"], found["ours"], least=goal)
+
+
+def learned_weights(graphs: Graphs) -> Iterator[Target]:
+    graph = graphs.get("Twitter")
+    x, weight = features(graph, 64), torch.rand(graph.num_edges).add_(0.5).requires_grad_()
+
+    def contender(layer: type) -> Step:
+        return training_step(seeded(layer, 64, 64), x, graph.edge_index.clone(), weight)
+
+    found = race(
+        {"ours": partial(contender, nn.GCNConv), "PyG": partial(contender, pyg.GCNConv)}, 3
+    )
+    what = "Weights that need a gradient: PyG's `GCNConv` / ours"
+    yield ratio(what, "Twitter", found["PyG"], found["ours"], least=5)
+
+
+def compiled(graphs: Graphs) -> Iterator[Target]:
+    layers = {
+        "`GCNConv`": nn.GCNConv(64, 64),
+        "`ChebConv(K=4)`": nn.ChebConv(64, 64, 4),
+        "The filter": appnp_twin(),
+    }
+    for label, layer in layers.items():
+        torch.compiler.reset()
+        for name in ("Twitter", "PubMed"):
+            graph = graphs.get(name)
+            x = features(graph, 64)
+            found = race(
+                {"eager": on_edges(layer, x, graph), "compiled": on_edges(layer, x, graph, True)},
+                15,
+            )
+            yield ratio(
+                f"{label}, compiled / eager", name, found["compiled"], found["eager"], most=1
+            )
+
+
+def kept_for_backward(layer: torch.nn.Module, x: Tensor, graph: Data) -> int:
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda _: None):
+        layer(x, graph.edge_index)
+    return sum(sizes)
+
+
+def scaling(graphs: Graphs) -> Iterator[Target]:
+    graph = graphs.get("Tolokers")
+    kept = [kept_for_backward(appnp_twin(degree), features(graph, 64), graph) for degree in (30, 3)]
+    figures = f"{kept[0] / 1e6:.3f} / {kept[1] / 1e6:.3f} MB"
+    yield Target(
+        "Kept for backward, degree 30 / 3", "Tolokers", figures, round(kept[0] / kept[1], 3), most=1
+    )
+
+    # Both sizes exceed the CPU's cache, whose edge would otherwise show as a jump.
+    roads = graphs.get("New York")
+    copies = Batch.from_data_list([roads] * 10)
+    for what, small, large in (
+        ("edges", (roads, 64, 3), (copies, 64, 3)),
+        ("columns", (roads, 64, 3), (roads, 640, 3)),
+        ("degree", (roads, 64, 3), (roads, 64, 30)),
+    ):
+        sizes = {"small": small, "large": large}
+        found = race(
+            {k: on_edges(appnp_twin(d), features(g, c), g) for k, (g, c, d) in sizes.items()},
+            3,
+            agree=False,
+        )
+        # Linear growth gives 10 and quadratic 100. 15 leaves room for the memory hierarchy.
+        yield ratio(
+            f"Time at ten times the {what}", "New York", found["large"], found["small"], most=15
+        )
+        top, bottom = found["large"].peak, found["small"].peak
+        figures = f"{top / 1e6:,.0f} / {bottom / 1e6:,.0f} MB"
+        yield Target(f"Memory at ten times the {what}", "New York", figures, top / bottom, most=15)
+
+
+def report(graphs: Graphs) -> str:
+    groups = drop_ins, learnable_filter, new_graphs, learned_weights, compiled, scaling
+    return table(
+        HEADER, [target.row() for group in tqdm(groups, leave=False) for target in group(graphs)]
+    )

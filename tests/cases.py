@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from graphs import messy
 from torch.nn import Linear, Sequential, Tanh
 
 from pyg_spectral import Eigenbasis, filters
 from pyg_spectral.nn import ChebConv, FilterConv, FilterProp, FourierConv, GCNConv, PolyConv
+
+from graphs import messy
 
 # Each takes the number of channels. One that is no polynomial names the degree and the
 # error at which its approximation is held to the exact response.

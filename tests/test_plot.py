@@ -2,11 +2,12 @@ import matplotlib
 import numpy as np
 import pytest
 import torch
-from cases import every_case, every_layer
-from graphs import path
 
 from pyg_spectral import Eigenbasis, filters, plot
 from pyg_spectral.nn import ChebConv, FilterProp, GCNConv, ResidualGNN
+
+from cases import every_case, every_layer
+from graphs import path
 
 matplotlib.use("agg")
 BASIS = Eigenbasis.from_graph(path(9))

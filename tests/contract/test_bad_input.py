@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from cases import assert_close, both_paths, every_edge_layer, every_layer
-from graphs import PATH
 
 from pyg_spectral import Graph
+
+from cases import assert_close, both_paths, every_edge_layer, every_layer
+from graphs import PATH
 
 X, ONES = torch.ones(3, 3, dtype=torch.float64), torch.ones(4)
 

@@ -5,14 +5,15 @@ import io
 import onnxruntime
 import pytest
 import torch
-from cases import LAYERS, VARIANTS, assert_close, every_case, every_edge_layer, every_layer, over
-from graphs import index_formats, matrix_formats, messy
 from torch.export import Dim
 from torch_geometric.nn import Sequential
 from torch_geometric.nn.fx import symbolic_trace
 
 from pyg_spectral import Graph
 from pyg_spectral.nn import ChebConv, GCNConv
+
+from cases import LAYERS, VARIANTS, assert_close, every_case, every_edge_layer, every_layer, over
+from graphs import index_formats, matrix_formats, messy
 
 # An export takes seconds, so it runs on each layer and on each way to a filter's coefficients.
 EXPORTED = LAYERS | {

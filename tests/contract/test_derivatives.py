@@ -1,8 +1,15 @@
 """First and second derivatives, by autograd and by torch.func."""
 
-import oracle
 import pytest
 import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.func import functional_call
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+
+from pyg_spectral import Graph
+
+import oracle
 from cases import (
     assert_close,
     both_paths,
@@ -12,12 +19,6 @@ from cases import (
     every_layer,
 )
 from graphs import index_formats, matrix_formats
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
-from torch.func import functional_call
-from torch.utils.checkpoint import checkpoint
-from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
-
-from pyg_spectral import Graph
 
 
 def check_both_orders(function, inputs):

@@ -1,11 +1,8 @@
 """The layers inside PyG's own containers, loaders, explainers and hooks."""
 
-import oracle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from cases import assert_close, every_edge_layer, every_layer
-from graphs import PATH, messy
 from torch_geometric.data import Data
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -16,6 +13,10 @@ from torch_geometric.utils import add_self_loops, dropout_edge, remove_self_loop
 from pyg_spectral import Eigenbasis, normalize
 from pyg_spectral.nn import FourierConv, GCNConv
 from pyg_spectral.transforms import AddEigenbasis
+
+import oracle
+from cases import assert_close, every_edge_layer, every_layer
+from graphs import PATH, messy
 
 
 @every_layer

@@ -7,12 +7,9 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import oracle
 import psutil
 import pytest
 import torch
-from cases import LAYERS, assert_close, every_case, every_edge_layer, every_layer
-from graphs import index_formats, matrix_formats, messy
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
@@ -23,6 +20,10 @@ from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.graph.prepare import prepare
 from pyg_spectral.kernels.handles import from_handle
 from pyg_spectral.nn import ChebConv, GCNConv
+
+import oracle
+from cases import LAYERS, assert_close, every_case, every_edge_layer, every_layer
+from graphs import index_formats, matrix_formats, messy
 
 ROUTES = st.sampled_from([lambda t: t, lambda t: t.data, lambda t: t.numpy()])
 

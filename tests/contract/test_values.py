@@ -1,8 +1,17 @@
 """One graph, one answer: the dense formula's, in any format, order, path or batch."""
 
-import oracle
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.data import Batch, Data
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+
+from pyg_spectral import Eigenbasis
+from pyg_spectral.nn import ChebConv
+from pyg_spectral.transforms import AddEigenbasis
+
+import oracle
 from cases import (
     assert_close,
     both_paths,
@@ -12,14 +21,6 @@ from cases import (
     every_layer,
 )
 from graphs import index_formats, matrix_formats, samples
-from hypothesis import given
-from hypothesis import strategies as st
-from torch_geometric.data import Batch, Data
-from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
-
-from pyg_spectral import Eigenbasis
-from pyg_spectral.nn import ChebConv
-from pyg_spectral.transforms import AddEigenbasis
 
 
 @every_case

@@ -1,15 +1,16 @@
 import numpy as np
-import oracle
 import pytest
 import scipy.interpolate
 import scipy.special
 import scipy.stats
 import torch
-from cases import FILTERS, assert_close
-from graphs import PATH, SIX_NODES, messy, star
 
 from pyg_spectral import Eigenbasis, filters
 from pyg_spectral.nn import FilterProp, FourierConv
+
+import oracle
+from cases import FILTERS, assert_close
+from graphs import PATH, SIX_NODES, messy, star
 
 LAMBDA = np.linspace(0, 2, 41)
 K = np.arange(6)[:, None]

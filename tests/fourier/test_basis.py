@@ -1,11 +1,8 @@
 import io
 
-import oracle
 import pytest
 import torch
 import torch_geometric.transforms as T
-from cases import assert_close
-from graphs import PATH, SIX_NODES, messy, path, samples, star
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data, InMemoryDataset
@@ -15,6 +12,10 @@ from torch_geometric.loader import DataLoader
 from pyg_spectral import Eigenbasis, filters
 from pyg_spectral.nn import FourierConv
 from pyg_spectral.transforms import AddEigenbasis
+
+import oracle
+from cases import assert_close
+from graphs import PATH, SIX_NODES, messy, path, samples, star
 
 
 def as_data(sample):

@@ -7,13 +7,14 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from cases import assert_close
-from graphs import path, star
 from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
 
 from pyg_spectral import Eigenbasis, normalize
 from pyg_spectral.fourier import block_iteration, solve
+
+from cases import assert_close
+from graphs import path, star
 
 
 def edges_of(graph):

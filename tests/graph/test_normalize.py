@@ -1,12 +1,13 @@
-import oracle
 import pytest
 import torch
-from cases import assert_close
-from graphs import PATH, SIX_NODES, index_formats, matrix_formats, messy, samples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyg_spectral import Eigenbasis, Graph, dirichlet_energy, normalize, rayleigh_quotient
+
+import oracle
+from cases import assert_close
+from graphs import PATH, SIX_NODES, index_formats, matrix_formats, messy, samples
 
 
 @settings(max_examples=200)

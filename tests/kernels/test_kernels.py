@@ -7,8 +7,6 @@ import sys
 
 import pytest
 import torch
-from cases import LAYERS, assert_close, every_edge_layer
-from graphs import star
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -17,6 +15,9 @@ from pyg_spectral.kernels import cpu
 from pyg_spectral.kernels.layout import Update, index_dtype
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.nn import FilterProp
+
+from cases import LAYERS, assert_close, every_edge_layer
+from graphs import star
 
 GPU = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(GPU == "cpu", reason="needs a GPU")

@@ -4,11 +4,12 @@ import pickle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from cases import assert_close
-from graphs import SIX_NODES
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
 from pyg_spectral import convert, nn
+
+from cases import assert_close
+from graphs import SIX_NODES
 
 X = torch.randn(6, 3, generator=torch.Generator().manual_seed(0))
 

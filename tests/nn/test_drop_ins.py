@@ -2,15 +2,16 @@
 
 import inspect
 
-import oracle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from cases import assert_close, both_paths
-from graphs import PATH, Sample, matrix_formats, messy, star
 from torch_geometric.utils import coalesce
 
 from pyg_spectral import nn
+
+import oracle
+from cases import assert_close, both_paths
+from graphs import PATH, Sample, matrix_formats, messy, star
 
 X = torch.tensor([[1.0], [2.0], [3.0]])
 PLAIN = [1.317, 2.300, 2.317]

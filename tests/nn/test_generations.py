@@ -3,14 +3,15 @@
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from cases import assert_close
-from graphs import SIX_NODES, messy, path
 from pygsp import filters as pygsp_filters
 from pygsp import graphs as pygsp_graphs
 from torch_geometric.utils import to_dense_adj
 
 from pyg_spectral import Eigenbasis, filters, required_hops
 from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, PolyConv
+
+from cases import assert_close
+from graphs import SIX_NODES, messy, path
 
 
 def test_the_six_node_example():

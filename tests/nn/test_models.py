@@ -1,11 +1,12 @@
-import oracle
 import pytest
 import torch
-from cases import FILTERS, assert_close
-from graphs import messy
 
 from pyg_spectral import filters, required_hops
 from pyg_spectral.nn import DecoupledGNN, ResidualGNN
+
+import oracle
+from cases import FILTERS, assert_close
+from graphs import messy
 
 both_models = pytest.mark.parametrize("model_class", [DecoupledGNN, ResidualGNN])
 

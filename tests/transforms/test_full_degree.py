@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from cases import LAYERS, VARIANTS, assert_close, both_paths, every_edge_case, over
-from graphs import PATH, messy
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
@@ -12,6 +10,9 @@ from torch_geometric.utils import degree, k_hop_subgraph
 from pyg_spectral import Graph, required_hops
 from pyg_spectral.nn import ChebConv, GCNConv
 from pyg_spectral.transforms import AddFullDegree
+
+from cases import LAYERS, VARIANTS, assert_close, both_paths, every_edge_case, over
+from graphs import PATH, messy
 
 needs_sampler = pytest.mark.skipif(
     not (WITH_TORCH_SPARSE or WITH_PYG_LIB), reason="NeighborLoader needs the sparse extra"

@@ -1,12 +1,13 @@
-import oracle
 import pytest
 import torch
-from cases import assert_close
-from graphs import PATH, messy
 from torch_geometric.data import Batch, Data
 
 from pyg_spectral.nn import ChebConv
 from pyg_spectral.transforms import LambdaMax
+
+import oracle
+from cases import assert_close
+from graphs import PATH, messy
 
 
 @pytest.mark.parametrize("normalization", ["sym", "rw", None])

@@ -8,14 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from cases import FILTERS, assert_close
-from graphs import PATH, messy, star
 from torch.utils.data import DataLoader, TensorDataset
 from torch_geometric.data import Data
 
 from pyg_spectral import filters
 from pyg_spectral.nn import FilterProp, TermProp
 from pyg_spectral.transforms import AddChebyshevTerms
+
+from cases import FILTERS, assert_close
+from graphs import PATH, messy, star
 
 
 @pytest.fixture

@@ -1,0 +1,58 @@
+"""Files that a release wrote. They must keep loading, so they are never regenerated."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch_geometric.data import Batch, InMemoryDataset
+
+from pyg_spectral import Eigenbasis, Graph
+from pyg_spectral.transforms import AddChebyshevTerms, AddEigenbasis, AddFullDegree
+
+import oracle
+from cases import LAYERS, VARIANTS, assert_close
+from graphs import Sample
+
+STORED = Path(__file__).parent / "stored"
+LAYER_FILE = torch.load(STORED / "layers-1.pt", weights_only=True)
+
+
+@pytest.fixture
+def dataset():
+    """Three graphs after AddEigenbasis(k=3) and AddFullDegree()."""
+    torch.load(STORED / "dataset-1.pt", weights_only=True)
+    dataset = InMemoryDataset()
+    dataset.load(STORED / "dataset-1.pt")
+    return dataset
+
+
+@pytest.mark.parametrize("name", LAYER_FILE)
+def test_state_dicts(name, dataset):
+    case, data = (LAYERS | VARIANTS)[name], dataset[0]
+    layer, sample = case.layer(), Sample(data.edge_index, data.edge_weight, data.num_nodes)
+    layer.load_state_dict(LAYER_FILE[name]["state"])
+    assert_close(layer(data.x, *case.graph(sample)), LAYER_FILE[name]["output"])
+
+
+def test_eigenbases(dataset):
+    bases = (Batch.from_data_list(list(g)) for g in (dataset, map(AddEigenbasis(3), dataset)))
+    stored, fresh = map(Eigenbasis.from_data, bases)
+    assert_close(stored.values, fresh.values)
+    assert_close(stored.vectors @ stored.vectors.T, fresh.vectors @ fresh.vectors.T)
+    assert torch.equal(stored.space, fresh.space) and torch.equal(stored.rank, fresh.rank)
+
+
+def test_full_degrees(dataset):
+    layer = LAYERS["GCNConv"].layer()
+    for data in dataset:
+        assert_close(data.full_degree, AddFullDegree()(data).full_degree)
+        expected = oracle.output(layer, data.x, data.edge_index, data.edge_weight)
+        assert_close(layer(data.x, Graph.from_data(data)), expected)
+
+
+def test_terms(dataset, tmp_path, monkeypatch):
+    expected = AddChebyshevTerms(2)(dataset[0]).terms
+    shutil.copytree(STORED / "terms-1", tmp_path / "terms")
+    monkeypatch.setattr(AddChebyshevTerms, "_fill", lambda *_: pytest.fail("computed again"))
+    assert_close(AddChebyshevTerms(2, path=tmp_path / "terms")(dataset[0]).terms[:], expected)

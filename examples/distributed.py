@@ -94,7 +94,13 @@ def main() -> None:
     data = transform(data)
 
     model = build_model(data, args.degree).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+    optimizer = torch.optim.Adam(
+        [
+            {"params": model[0].parameters()},
+            {"params": model[1:].parameters(), "weight_decay": 5e-4},
+        ],
+        lr=0.01,
+    )
     checkpoint, done = args.work / "checkpoint.pt", 0
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=device)
@@ -123,6 +129,7 @@ def main() -> None:
         print(
             f"Test accuracy {score:.1%} after epoch {max(done, args.epochs)}, resumed from {done}"
         )
+    del parallel  # if DDP outlives the group, gloo can deadlock on exit
     dist.destroy_process_group()
 
 

@@ -14,10 +14,11 @@ from pyg_spectral.kernels.operator import Operator
 from pyg_spectral.polynomial import Recurrence, powers, terms
 
 
-def suits(operator: Operator, x: Tensor, out_channels: int) -> bool:
+def suits(operator: Operator, x: Tensor, weight: Tensor) -> bool:
     """Whether backward runs an equally wide recurrence anyway, and so needs no terms."""
     return (
-        out_channels == x.size(-1)
+        weight.size(0) == x.size(-1)
+        and weight.requires_grad
         and x.requires_grad
         and x.layout == torch.strided
         and operator.values is None

@@ -17,8 +17,9 @@ from pyg_spectral.filters.expansion import chebyshev_expansion
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
 from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, TermProp
+from pyg_spectral.nn.base import SpectralLayer
 from pyg_spectral.nn.filter_prop import FilterLayer
-from pyg_spectral.nn.filtering import polynomial_degree
+from pyg_spectral.nn.filtering import bank_size, polynomial_degree
 
 __all__ = ["eigenvector", "impulse_response", "response", "signal", "spectrum"]
 
@@ -65,12 +66,17 @@ def response(
         end = lambda_max or getattr(filter, "lambda_max", None) or 2.0
         points = torch.linspace(0, end, 400, dtype=torch.float64) if basis is None else basis.values
         curves = _response(part, filter, points, basis, lambda_max).reshape(len(points), -1)
-        style = {} if basis is None else {"linestyle": "", "marker": ".", "markersize": 3}
-        lines = ax.plot(points.cpu(), curves.cpu(), **style)  # type: ignore[arg-type]
-        lines[0].set_label(name or "_")
-        if filter is None or len(filter.shape) == 1:  # channels share a colour, a bank does not
-            for line in lines:
-                line.set(color=lines[0].get_color(), alpha=max(len(lines) ** -0.25, 0.2))
+        style: dict[str, Any] = (
+            {} if basis is None else {"linestyle": "", "marker": ".", "markersize": 3}
+        )
+        # A bank's members differ in colour, and the channels of one member share it.
+        members = 1 if filter is None else bank_size(filter)
+        for number, member in enumerate(curves.cpu().chunk(members, dim=1)):
+            style |= {"color": None, "alpha": max(member.size(1) ** -0.25, 0.2)}
+            for channel, curve in enumerate(member.T):
+                (line,) = ax.plot(points.cpu(), curve, **style)
+                line.set_label(name if name and number == channel == 0 else "_")
+                style["color"] = line.get_color()
     ax.set(
         xlabel="eigenvalue λ", ylabel="gain" if isinstance(source, ChebConv) else "response g(λ)"
     )
@@ -115,7 +121,11 @@ def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
         basis: The graph's basis.
         ax: The axes to draw into.
     """
-    squares = basis.gft(x.to_dense().reshape(len(x), -1).to(basis.values)).square().sum(1)
+    squares = (
+        basis.gft(torch.as_tensor(x).to_dense().reshape(len(x), -1).to(basis.values))
+        .square()
+        .sum(1)
+    )
     lengths = torch.zeros_like(squares).index_add_(0, basis.space, squares).sqrt()
     ax = _axes(ax)
     ax.stem(basis.values.cpu(), lengths[basis.space].cpu(), markerfmt=".", basefmt=" ")
@@ -136,6 +146,7 @@ def signal(
             connected graph.
         ax: The axes to draw into.
     """
+    x = torch.as_tensor(x)
     if x.numel() != len(x):
         raise ValueError(f"'x' has shape {list(x.shape)}. Pass one column, such as x[:, 0].")
     x, index = x.flatten().float().cpu(), checked_edges(edge_index, None, len(x)).edge_index.cpu()
@@ -206,6 +217,8 @@ def impulse_response(
         pos: As in `signal`.
         ax: The axes to draw into.
     """
+    if not isinstance(source, Filter | SpectralLayer):
+        raise TypeError(f"{type(source).__name__} is no filter or layer. Pass one of its layers.")
     known = len(pos) if pos is not None else basis.num_nodes if basis is not None else None
     edges = checked_edges(edge_index, edge_weight, known)
     like = next(source.parameters(), torch.empty(0, device=edges.edge_index.device))

@@ -30,7 +30,10 @@ def torchrun(script, *arguments):
 
 
 def finish(process):
-    output = process.communicate(timeout=200)[0]
+    try:
+        output = process.communicate(timeout=200)[0]
+    finally:
+        process.terminate()
     assert process.returncode == 0
     return output
 
@@ -51,6 +54,7 @@ for size in (33, 1):  # unequal shares, and an empty one
     backward(parallel, data, torch.arange(size), torch.device("cpu"))
     found[size] = [p.grad.clone() for p in model.parameters()]
 torch.save(found, f"{sys.argv[1]}/rank-{dist.get_rank()}.pt")
+del parallel
 dist.destroy_process_group()
 """)
     finish(torchrun(script, tmp_path))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters.expansion import Expansion, chebyshev_expansion, chebyshev_nodes, project
-from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.checks import check_count, violated
 
 
 class Filter(torch.nn.Module):
@@ -93,6 +93,9 @@ class Filter(torch.nn.Module):
                 f"{type(self).__name__} gives responses of shape {tuple(coefficients.shape[1:])}, "
                 f"but declares {self.shape}. Pass the right 'shape' to Filter.__init__."
             )
+        message = "The filter's response is NaN or infinite somewhere on its interval"
+        if coefficients.is_cpu and violated(~coefficients.isfinite(), message):
+            raise ValueError(f"{message}, [0, {end:g}]. Define it on all of that.")
         return coefficients
 
     def _options(self) -> dict[str, object]:

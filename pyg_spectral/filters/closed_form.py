@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape
 
+_ON_EDGE = 1e-6  # an eigenvalue on a hard edge passes, however it was rounded
 Numbers = float | Sequence[float] | Tensor
 
 
@@ -132,7 +133,7 @@ class BandPass(ClosedForm):
         for name, edge in numbers.items():
             inside = eigenvalues - edge if name == "low" else edge - eigenvalues
             response = response * (
-                torch.sigmoid(inside / self.softness) if self.softness else inside >= 0
+                torch.sigmoid(inside / self.softness) if self.softness else inside >= -_ON_EDGE
             )
         return response
 
@@ -153,6 +154,7 @@ class Function(Filter):
     Args:
         response: Maps a column of eigenvalues, `[count, 1]`, to `[count, 1]`, or to
             `[count, channels]`. A formula that works entry by entry does, and so does an MLP.
+            The column is float64, or of the type of a module's parameters.
         channels: The number of responses, if there is one for each output channel.
         lambda_max: As in `Filter`.
     """

@@ -17,7 +17,6 @@ from pyg_spectral.kernels.handles import to_handle
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.operator import Operator
 
-MOST_ROUNDS = 500
 _MOST_DEGREE = 400
 # The most that one round may favour the lowest mode over the last wanted one, and over
 # the damped rest. Beyond these, float32 loses the former, or overflows.
@@ -41,9 +40,9 @@ def rayleigh_ritz(
 
 
 def block_iteration(
-    laplacian: scipy.sparse.csr_array, problem: Problem, generator: torch.Generator
+    laplacian: scipy.sparse.csr_array, problem: Problem, generator: torch.Generator, rounds: int
 ) -> tuple[Tensor, Tensor] | None:
-    """The wanted modes, or `None` if they are so many that a dense solve is better."""
+    """The wanted modes, or `None` if they are too many, or do not converge in `rounds`."""
     assert problem.k is not None
     nodes, size = laplacian.shape[0], block_size(problem.k + 1)
     require_block(nodes, size)
@@ -52,7 +51,7 @@ def block_iteration(
     start, age, last_top = block[:, :8].clone(), 0, math.inf
 
     with tqdm(desc=f"Eigenbasis of {nodes:,} nodes", unit=" rounds", delay=3, leave=False) as bar:
-        for _ in range(MOST_ROUNDS):
+        for _ in range(rounds):
             values, vectors, residuals = rayleigh_ritz(laplacian, block)
             errors = residuals.norm(dim=0) / problem.bound
             wanted = max(problem.wanted(values), 1)
@@ -86,12 +85,7 @@ def block_iteration(
             correction = _correction(operator, problem, values, residuals, edge, slowest, worst)
             block = vectors.mul_(correction[0]).add_(correction[1])
             age, last_top = age + 1, top
-
-    raise RuntimeError(
-        f"The eigensolver did not converge in {MOST_ROUNDS} rounds on a component with "
-        f"{nodes:,} nodes: the residual is {worst:.1e}. Its lowest eigenvalues lie too close "
-        "together. Try another k, or normalization='sym'."
-    )
+    return None
 
 
 def _single_precision(laplacian: scipy.sparse.csr_array, bound: float) -> Operator:

@@ -14,15 +14,10 @@ from pyg_spectral.fourier.problem import EQUAL, Problem, require_block
 _MOST_ATTEMPTS = 6
 
 
-def is_thin(laplacian: scipy.sparse.csr_array) -> bool:
-    """Whether the graph has small separators, as roads and meshes do.
-
-    Such a graph is cheap to factorise, and its low eigenvalues are too crowded for
-    polynomials. Each level of a breadth-first search is a separator.
-    """
+def separator_size(laplacian: scipy.sparse.csr_array) -> int:
+    """The widest level of a breadth-first search, which sets the cost of factorising."""
     depth = dijkstra(abs(laplacian), indices=0, unweighted=True)
-    widest = int(np.bincount(depth.astype(np.int64)).max())
-    return widest**2 <= 16 * laplacian.shape[0]
+    return int(np.bincount(depth.astype(np.int64)).max())
 
 
 def shift_invert(

@@ -11,13 +11,15 @@ from torch import Tensor
 
 from pyg_spectral.fourier.block_iteration import block_iteration, block_size
 from pyg_spectral.fourier.problem import Problem
-from pyg_spectral.fourier.shift_invert import is_thin, shift_invert
+from pyg_spectral.fourier.shift_invert import separator_size, shift_invert
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.graph.spectrum import check_symmetric
 from pyg_spectral.kernels.memory import require_memory
 
-_DENSE_NODES = 400  # up to here a dense solve is the faster one
+DENSE_NODES = 400  # up to here a dense solve is the faster one
+_DIRECT_NODES = 8000  # a dense matrix or a separator of this size takes about a minute
+_FEW_ROUNDS, _MOST_ROUNDS = 40, 500
 _STACK_ELEMENTS = 1 << 22
 
 
@@ -31,7 +33,9 @@ class Stack(NamedTuple):
 
 def to_scipy(edges: Edges, recipe: Recipe) -> scipy.sparse.csr_array:
     """The recipe's matrix in float64, without stored zeros."""
-    values = edges.pattern_values(edges.entries(recipe, torch.float64)).detach().cpu().numpy()
+    values = (
+        edges.pattern_values(edges.entries(recipe, torch.float64), recipe).detach().cpu().numpy()
+    )
     diagonal = np.tile(np.arange(edges.num_nodes), (2, 1))
     source, target = np.concatenate([edges.edge_index.cpu().numpy(), diagonal], axis=1)
     matrix = scipy.sparse.csr_array((values, (target, source)), (edges.num_nodes,) * 2)
@@ -81,7 +85,7 @@ def _solve_components(
     k = problem.k
     starts = np.concatenate([[0], sizes.cumsum()])
     dense = (
-        len(sizes) if k is None else int((sizes <= max(_DENSE_NODES, 3 * block_size(k + 1))).sum())
+        len(sizes) if k is None else int((sizes <= max(DENSE_NODES, 3 * block_size(k + 1))).sum())
     )
     kept = sizes[:dense] * np.minimum(sizes[:dense], sizes[:dense] if k is None else k + 1)
     _require_dense(int(sizes[:dense].max(initial=0)), 2 * dtype.itemsize * float(kept.sum()), k)
@@ -145,17 +149,35 @@ def _dense_modes(blocks: scipy.sparse.csr_array, count: int) -> tuple[Tensor, Te
 
 
 def _sparse_modes(laplacian: scipy.sparse.csr_array, problem: Problem) -> tuple[Tensor, Tensor]:
+    nodes, separator = laplacian.shape[0], separator_size(laplacian)
     generator = torch.Generator().manual_seed(0)
-    modes = None
-    if problem.low == 0 and is_thin(laplacian):
+    # Roads and meshes factorise cheaply, and their low modes are too crowded for polynomials.
+    if problem.low == 0 and is_thin(nodes, separator):
         modes = shift_invert(laplacian, problem, generator)
-    modes = modes or block_iteration(laplacian, problem, generator)
-    if modes is None:  # a repeated eigenvalue makes up much of the spectrum
-        _require_dense(laplacian.shape[0], 0, problem.k)
-        values, vectors = _dense_modes(laplacian, 1)
-        wanted = problem.wanted(values[0])
-        modes = values[0, :wanted], vectors[0, :, :wanted].clone()
-    return modes
+        modes = modes or block_iteration(laplacian, problem, generator, _MOST_ROUNDS)
+    elif problem.low == 0 and separator <= _DIRECT_NODES:
+        modes = block_iteration(laplacian, problem, generator, _FEW_ROUNDS)
+        modes = modes or shift_invert(laplacian, problem, generator)
+        if modes is None and nodes > _DIRECT_NODES:
+            modes = block_iteration(laplacian, problem, generator, _MOST_ROUNDS)
+    else:
+        modes = block_iteration(laplacian, problem, generator, _MOST_ROUNDS)
+    if modes is not None:
+        return modes
+    if nodes > _DIRECT_NODES:
+        raise RuntimeError(
+            f"The eigensolver did not converge on a component with {nodes:,} nodes: very many of "
+            "its lowest eigenvalues are equal, or nearly. Try a smaller k. If weights are tiny "
+            "beside the added loops, scale them up or pass self_loops=None."
+        )
+    _require_dense(nodes, 0, problem.k)
+    values, vectors = _dense_modes(laplacian, 1)
+    wanted = problem.wanted(values[0])
+    return values[0, :wanted], vectors[0, :, :wanted].clone()
+
+
+def is_thin(nodes: int, separator: int) -> bool:
+    return separator**2 <= 16 * nodes
 
 
 def _all_values(stacks: list[Stack]) -> Tensor:

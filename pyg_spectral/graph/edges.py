@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.normalization import Entries, Recipe, normalized_entries
+from pyg_spectral.graph.normalization import Entries, Recipe, keeps_edges, normalized_entries
 from pyg_spectral.graph.spectrum import check_interval, check_symmetric
 
 
@@ -34,8 +34,14 @@ class Edges(NamedTuple):
             entries._replace(diagonal=entries.diagonal + recipe.shift) if recipe.shift else entries
         )
 
-    def pattern_values(self, entries: Entries) -> Tensor:
-        """Values for the kernels' pattern: every edge as given, then the diagonal."""
+    def as_given(self, recipe: Recipe) -> bool:
+        """Whether the edges alone hold the matrix. A diagonal of zeros would spread NaNs."""
+        return keeps_edges(recipe) and self.full_degree is None
+
+    def pattern_values(self, entries: Entries, recipe: Recipe) -> Tensor:
+        """Values for the kernels' pattern: every edge as given, then any diagonal."""
+        if self.as_given(recipe):
+            return entries.edges
         is_loop = self.edge_index[0] == self.edge_index[1]
         values = torch.cat(entries)
         values[: is_loop.size(0)].masked_fill_(is_loop, 0.0)

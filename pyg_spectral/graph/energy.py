@@ -32,6 +32,10 @@ def dirichlet_energy(
     """
     check_options(normalization, self_loops)
     columns = _nodes_first(x)
+    if batch is not None and batch.shape != columns.shape[:1]:
+        raise ValueError(
+            f"'batch' has shape {list(batch.shape)}, but 'x' has {len(columns)} nodes."
+        )
     recipe = Recipe(normalization, self_loops)
     laplacian = prepare(edge_index, edge_weight, columns.size(0), columns.dtype, recipe)
     return _total(columns * (laplacian @ columns), x, batch)

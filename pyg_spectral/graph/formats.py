@@ -19,6 +19,10 @@ def is_matrix(value: Adj) -> bool:
     return is_torch_sparse_tensor(value)
 
 
+def is_rectangular(value: Any) -> bool:
+    return is_matrix(value) and value.size(0) != value.size(1)
+
+
 def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
     """Rows, columns and values. The indices are unchecked, and may repeat."""
     if isinstance(matrix, SparseTensor):
@@ -87,7 +91,7 @@ def _check_classes(edge_index: Any, edge_weight: Any) -> None:
     if edge_weight is not None and not isinstance(edge_weight, Tensor):
         raise TypeError(
             f"'edge_weight' is of type {type(edge_weight).__name__}. "
-            "Pass torch.as_tensor(edge_weight)."
+            "Pass a tensor with one weight for each edge, and any num_nodes by name."
         )
 
 

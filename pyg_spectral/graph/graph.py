@@ -10,9 +10,10 @@ from torch_geometric.typing import Adj
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_spectral.graph.checks import check_count, check_weight_values
+from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
 from pyg_spectral.graph.reuse import Prepared, Topology
-from pyg_spectral.graph.sampling import check_full_degree, stored_degree
+from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
 from pyg_spectral.kernels.handles import to_handle
 
 
@@ -43,6 +44,7 @@ class Graph:
         degree: Tensor | None = None,
         kernel: str | None = None,
     ) -> None:
+        degree = None if degree is None else torch.as_tensor(degree)
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
@@ -68,9 +70,16 @@ class Graph:
     def from_data(cls, data: Data, *, weight_attr: str | None = "edge_weight") -> "Graph":
         """The graph of a `Data` or a batch, with the degrees that `AddFullDegree` stored.
 
-        A batch from `NeighborLoader` without those degrees is refused.
+        A batch from `NeighborLoader` without those degrees is refused. So are degrees that
+        no longer fit the edges.
         """
-        return cls(*graph_of_data(data, weight_attr), data.num_nodes, degree=stored_degree(data))
+        edge_index, edge_weight = graph_of_data(data, weight_attr)
+        graph = cls(edge_index, edge_weight, data.num_nodes, degree=stored_degree(data))
+        if graph._degree is not None:
+            check_current(
+                Edges(graph._edge_index, graph._edge_weight, graph.num_nodes, graph._degree), data
+            )
+        return graph
 
     @property
     def num_nodes(self) -> int:

@@ -23,6 +23,12 @@ class Recipe(NamedTuple):
     lambda_max: float | None = None
 
 
+def keeps_edges(recipe: Recipe) -> bool:
+    """Whether the matrix has no entries but the given edges."""
+    self_loops = recipe.self_loops
+    return not recipe.laplacian and self_loops is not None and self_loops == 0
+
+
 class Entries(NamedTuple):
     """A matrix on a graph. `diagonal` is complete: it includes any loops in `edges`."""
 

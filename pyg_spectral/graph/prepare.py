@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch_geometric.typing import Adj
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
@@ -127,7 +128,8 @@ def prepare(
         edges = Edges(*read_edges(graph, edge_weight, num_nodes, recipe.reverse), num_nodes)
         weight = edges.edge_weight
         learned = weight is not None and weight.requires_grad and torch.is_grad_enabled()
-        constant = adjust is None and not learned
+        # A parameter changes at every step, and a weak reference would stop torch swapping it.
+        constant = adjust is None and not (learned or isinstance(edge_weight, Parameter))
         weight = weight if constant else None
         if compiling:
             prepared = _find(edges.edge_index, weight, num_nodes)
@@ -144,7 +146,7 @@ def prepare(
     with without_waiting() if isinstance(graph, Graph) and not compiling else nullcontext():
         entries = edges.entries(recipe, dtype)
         entries = entries if adjust is None else adjust(edges, entries)
-    return Operator.bind(prepared, edges.pattern_values(entries), shape, recipe.reverse)
+    return Operator.bind(prepared, edges.pattern_values(entries, recipe), shape, recipe.reverse)
 
 
 # Under torch.compile, these two look up the prepared graph when the compiled code runs.

@@ -50,7 +50,7 @@ class Prepared:
     def matrix(self, recipe: Recipe, dtype: torch.dtype) -> Matrix:
         matrix = self._matrices.get((recipe, dtype))
         if matrix is None:
-            values = self.edges.pattern_values(self.edges.entries(recipe, dtype))
+            values = self.edges.pattern_values(self.edges.entries(recipe, dtype), recipe)
             if len(self._matrices) >= _MOST_MATRICES:
                 self._matrices.clear()
             matrix = self._matrices[recipe, dtype] = Matrix(self.pattern, values)

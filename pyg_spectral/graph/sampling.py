@@ -22,7 +22,7 @@ def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
 
 def is_sample(data: Data) -> bool:
     """Whether one of PyG's neighbour loaders made this."""
-    return "n_id" in data and ("input_id" in data or "e_id" in data)
+    return "root_n_id" in data or ("n_id" in data and ("input_id" in data or "e_id" in data))
 
 
 def stored_degree(data: Data) -> Tensor | None:
@@ -35,6 +35,29 @@ def stored_degree(data: Data) -> Tensor | None:
             "loader."
         )
     return None
+
+
+def check_current(edges: Edges, data: Data) -> None:
+    """Refuse stored degrees that the graph has outgrown, as far as its edges show that."""
+    index, weight, num_nodes, stored = edges
+    assert stored is not None
+    sample = is_sample(data)
+    if sample:  # with replacement, an edge may have been drawn several times
+        names = data.e_id if "edge_index" in data and "e_id" in data else index[0]
+        names = names if len(names) == index.size(1) else index[0]  # edges were dropped since
+        repeats, slot = torch.unique(names.long() * num_nodes + index[1], return_inverse=True)
+        first = slot.new_empty(len(repeats)).scatter_(
+            0, slot, torch.arange(len(slot), device=slot.device)
+        )
+        index, weight = index[:, first], weight if weight is None else weight[first]
+    found = full_degree_table(Edges(index, weight, num_nodes), stored.dtype)
+    seen_whole = (found[:, 3] >= stored[:, 3]) | (not sample)
+    if not torch.allclose(found[seen_whole], stored[seen_whole], rtol=1e-4):
+        raise ValueError(
+            f"The edges or weights have changed since '{DEGREE_ATTR}' was stored. Apply "
+            "AddFullDegree again, after any split. If these edges are a sample of that graph, "
+            f"pass Graph(edge_index, edge_weight, degree=data.{DEGREE_ATTR})."
+        )
 
 
 def check_full_degree(

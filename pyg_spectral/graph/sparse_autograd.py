@@ -17,7 +17,8 @@ _CONVERSIONS = "CoalesceBackward", "ToSparse"
 def compressed_values(matrix: Tensor) -> Tensor | None:
     """The very tensor from which a CSR or CSC matrix was built, if autograd still holds it."""
     node: Any = matrix.grad_fn
-    if node is not None and node.name().startswith("SparseCompressed") and not matrix.retains_grad:
+    watched = matrix.retains_grad or matrix._backward_hooks
+    if node is not None and node.name().startswith("SparseCompressed") and not watched:
         with suppress(RuntimeError):  # an earlier backward has freed it
             return node._saved_values
     return None

@@ -43,11 +43,14 @@ def disc_radii(edge_index: Tensor, entries: Entries, reverse: bool = False) -> T
 def check_interval(edge_index: Tensor, entries: Entries, recipe: Recipe) -> None:
     """Refuse a Laplacian whose spectrum may leave the interval that a filter lives on."""
     diagonal = entries.diagonal.detach()
+    negative = ((entries.edges > 0) & (edge_index[0] != edge_index[1])).any()
+    message = "Negative weights can give negative eigenvalues, where no approximation holds"
+    if recipe.symmetric and violated(negative, message):
+        raise ValueError(f"{message}. Use a polynomial filter, or FourierConv.")
     if recipe.lambda_max is None:
         message = "The filter lives on [0, 2], which this Laplacian's spectrum may leave"
         # Without negative weights, no eigenvalue exceeds twice the largest diagonal entry.
-        negative = (entries.edges > 0) & (edge_index[0] != edge_index[1])
-        bad = negative.any() | (diagonal > 1 + ROUNDING).any()
+        bad = negative | (diagonal > 1 + ROUNDING).any()
     else:
         message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
         bad = diagonal > recipe.lambda_max * (1 + ROUNDING)
@@ -60,13 +63,13 @@ def check_interval(edge_index: Tensor, entries: Entries, recipe: Recipe) -> None
 
 
 def check_eigenvalues(values: Tensor, end: float) -> None:
-    message = "The basis has eigenvalues outside the interval that the filter lives on"
-    if violated((values > end * (1 + ROUNDING)) | (values < 0), message):
-        raise ValueError(
-            f"{message}: they run from {float(values.min()):g} to {float(values.max()):g}, not "
-            f"from 0 to {end:g}. Build the filter with "
-            f"lambda_max={math.ceil(float(values.max()) * 100) / 100:g} or more."
-        )
+    message = "The basis has negative eigenvalues, below the interval that the filter lives on"
+    if violated(values < 0, message):
+        raise ValueError(f"{message}. Use non-negative weights, or Free, Monomial or Function.")
+    message = "The basis has eigenvalues beyond the interval that the filter lives on"
+    if violated(values > end * (1 + ROUNDING), message):
+        largest = math.ceil(float(values.max()) * 100) / 100
+        raise ValueError(f"{message}. Build the filter with lambda_max={largest:g} or more.")
 
 
 def onto_unit_interval(

@@ -31,7 +31,19 @@ class Pattern:
         self.row, self.col = row.to(dtype).contiguous(), col.to(dtype).contiguous()
         self.shape = shape
         self._layout_class = layout_class(kernel, row.device)
+        self._kernel = kernel
+        self._prefixes: dict[int, Pattern] = {}
         self._layouts: dict[bool, Layout] = {}
+
+    def first(self, count: int) -> "Pattern":
+        """The pattern of the first `count` entries."""
+        if count == self.row.size(0):
+            return self
+        if count not in self._prefixes:
+            self._prefixes[count] = Pattern(
+                self.row[:count], self.col[:count], self.shape, self._kernel
+            )
+        return self._prefixes[count]
 
     def layout(self, transposed: bool) -> Layout:
         if transposed not in self._layouts:
@@ -42,10 +54,10 @@ class Pattern:
 
 
 class Matrix:
-    """Values on a pattern. Nothing here records gradients."""
+    """Values on a pattern's first entries. Nothing here records gradients."""
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
-        self.pattern = pattern
+        self.pattern = pattern.first(values.size(0))
         self._values: Tensor | None = values.detach()
         self._arranged: dict[bool, Csr] = {}
 

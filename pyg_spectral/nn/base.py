@@ -13,7 +13,7 @@ from torch_geometric.utils import spmm
 from pyg_spectral.kernels.handles import needs_plain_ops
 
 OptInt = Optional[int]  # noqa: UP045 (PyG's inspector cannot read `int | None`)
-_STAGES = "propagate", "message", "aggregate", "update"
+_STAGES = "propagate", "message", "aggregate", "update", "message_and_aggregate"
 
 
 class SpectralLayer(MessagePassing):
@@ -39,16 +39,20 @@ class SpectralLayer(MessagePassing):
         return (
             self.fuse
             and type(self.aggr_module) is SumAggregation
+            and self.aggr in ("add", "sum")
+            and not (self.aggr_module._forward_hooks or self.aggr_module._forward_pre_hooks)
             and not (self.explain or self.decomposed_layers > 1 or any(hooks))
             and not any(self._overrides(stage) for stage in _STAGES)
             and not needs_plain_ops()
         )
 
     def _overrides(self, name: str) -> bool:
-        method = getattr(type(self), name)
-        return name in self.__dict__ or not (
-            method is getattr(MessagePassing, name) or method.__module__.startswith("pyg_spectral.")
-        )
+        if name in self.__dict__:
+            return True
+        for owner in type(self).__mro__:
+            if name in owner.__dict__:
+                return not (owner is MessagePassing or owner.__module__.startswith("pyg_spectral."))
+        return False
 
     def _fused(self, operator: Any, x: Tensor) -> Tensor:
         """Call `message_and_aggregate` as `propagate` would, had it known the operator."""

@@ -65,6 +65,7 @@ class ChebConv(PolynomialLayer):
         check_options(normalization)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.normalization = normalization
+        self.num_hops = K - 1
         self.lins: Any = torch.nn.ModuleList(
             Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
             for _ in range(K)
@@ -79,10 +80,6 @@ class ChebConv(PolynomialLayer):
         for lin in self.lins:
             lin.reset_parameters()
         zeros(self.bias)
-
-    @property
-    def num_hops(self) -> int:
-        return len(self.lins) - 1
 
     def forward(
         self,
@@ -130,20 +127,24 @@ class ChebConv(PolynomialLayer):
         return self._run(self._convolve, x, graph, edge_weight, recipe, self.bias, adjust)
 
     def _convolve(self, hop: Hop, x: Tensor) -> Tensor:
-        recurrence, dtype, lins = chebyshev(self.num_hops), x.dtype, list(self.lins)
+        recurrence, dtype, lins = chebyshev(len(self.lins) - 1), x.dtype, list(self.lins)
         operator = hop.operator
         reorders = operator is not None and all(is_plain(lin) for lin in lins)
-        if reorders and (x.layout != torch.strided or self.out_channels < x.size(-1)):
+        if reorders and (x.layout != torch.strided or lins[0].weight.size(0) < x.size(-1)):
             projected = transform_all(lins, x, dtype)
             return clenshaw(hop.step, recurrence, lambda k: (projected[k], None))
-        if operator is not None and reorders and suits(operator, x, self.out_channels):
+        if operator is not None and reorders and suits(operator, x, lins[0].weight):
             return matrix_series(operator, recurrence, torch.stack([lin.weight for lin in lins]), x)
         each = terms(hop.step, recurrence, x.to_dense().to(working_dtype(dtype)))
         out = transform(lins[0], next(each), dtype)
+        out = out if reorders else out.clone()  # a hook may have kept that tensor
         for lin, term in zip(lins[1:], each, strict=True):
             part = transform(lin, term, dtype)
             out = out.add_(part) if reorders else out + part
         return out
+
+    def _scripted_message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return self.message(x_j=x_j, norm=weight)
 
     def _scripted(
         self,

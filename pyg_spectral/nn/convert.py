@@ -25,7 +25,7 @@ def convert(model: Model, *, strict: bool = True) -> Model:
 
     Args:
         model: A model or a single layer. It is changed in place, and returned.
-        strict: Refuse, before changing anything, settings whose results would change:
+        strict: Refuse, before changing anything, the settings that PyG gets wrong:
             `improved=True`, and `ChebConv` with `"rw"` or `None`.
     """
     layers = [(path, layer) for path, layer in model.named_modules() if type(layer) in _TWINS]
@@ -66,4 +66,5 @@ def _swap(layer: MessagePassing) -> None:
     if twin is GCNConv:
         layer.normalization = "sym"
     else:
+        layer.num_hops = len(layer.lins) - 1
         layer.fuse = True  # PyG's has no fused path, so its False was nobody's choice

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_spectral.graph.checks import outside, violated
-from pyg_spectral.graph.formats import sparse_entries
+from pyg_spectral.graph.formats import is_matrix, sparse_entries
 from pyg_spectral.graph.normalization import working_dtype
 from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
 from pyg_spectral.kernels.matrix import Matrix, Pattern
@@ -34,7 +34,7 @@ def read_features(x: object, node_dim: int) -> Tensor:
         )
     if not x.is_floating_point():
         raise ValueError(f"'x' must be of a floating-point type, but is {x.dtype}. Pass x.float().")
-    return x if x.dim() == 2 else x.to_dense()
+    return x if x.dim() == 2 and (is_matrix(x) or x.layout == torch.strided) else x.to_dense()
 
 
 def check_linear(lin: Linear, x: Tensor) -> None:
@@ -43,10 +43,10 @@ def check_linear(lin: Linear, x: Tensor) -> None:
         return
     if isinstance(lin.weight, UninitializedParameter):
         lin(torch.empty(0, x.size(-1), dtype=x.dtype, device=x.device))
-    if lin.in_channels != x.size(-1):
+    if _is_affine(lin) and lin.weight.size(1) != x.size(-1):
         raise ValueError(
             f"'x' has {x.size(-1)} features (shape {list(x.shape)}), but the layer takes "
-            f"{lin.in_channels}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
+            f"{lin.weight.size(1)}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
         )
     if (
         is_plain(lin)
@@ -66,7 +66,7 @@ def is_plain(lin: Linear) -> bool:
 
 def _is_affine(lin: Linear) -> bool:
     hooks = lin._forward_hooks, lin._forward_pre_hooks, lin._backward_hooks, lin._backward_pre_hooks
-    return type(lin) is Linear and not any(hooks)
+    return type(lin) is Linear and "forward" not in lin.__dict__ and not any(hooks)
 
 
 def transform(lin: Linear, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -85,20 +85,20 @@ def transform_all(lins: Sequence[Linear], x: Tensor, dtype: torch.dtype) -> list
     if x.layout == torch.strided:
         out = F.linear(x.to(dtype), weight).to(working_dtype(dtype))
     else:
-        out = _as_operator(x) @ weight.T.to(working_dtype(dtype))
+        out = as_operator(x, working_dtype(dtype), "Sparse 'x'") @ weight.T.to(working_dtype(dtype))
     return [out] if len(lins) == 1 else list(out.chunk(len(lins), dim=-1))
 
 
 @torch.compiler.disable
-def _as_operator(x: Tensor) -> Operator:
-    row, col, values = sparse_entries(x)
-    assert values is not None
-    shape = x.size(0), x.size(1)
+def as_operator(matrix: Adj, dtype: torch.dtype, name: str) -> Operator:
+    """A sparse matrix of any shape, checked, for the kernels."""
+    row, col, values = sparse_entries(matrix)
+    shape = matrix.size(0), matrix.size(1)
     for index, size in zip((row, col), shape, strict=True):
-        message = f"Sparse 'x' has an index outside its shape {list(shape)}"
+        message = f"{name} has an index outside its shape {list(shape)}"
         if violated(outside(index, size), message):
             raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
-    values = values.to(working_dtype(x.dtype))
+    values = torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
     # Copies, since the transpose is sorted only in the backward pass.
     pattern = Pattern(_private(row), _private(col), shape)
     handle = to_handle(Matrix(pattern, values))

@@ -43,10 +43,14 @@ class FilterLayer(PolynomialLayer):
     def num_hops(self) -> int:
         return polynomial_degree(self.filter, self.degree)
 
+    # PyG's containers use this name: `to_hetero` reads it, and `DirGNNConv` sets it.
     @property
     def add_self_loops(self) -> bool:
-        """`to_hetero` reads this to refuse edges between two node types."""
-        return True
+        return bool(self.self_loops)
+
+    @add_self_loops.setter
+    def add_self_loops(self, add: bool) -> None:
+        self.self_loops = float(add)
 
     def _expansion(self, x: Tensor) -> Expansion:
         return self.filter._expand(self.num_hops, x.device)

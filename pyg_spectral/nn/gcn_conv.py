@@ -1,16 +1,19 @@
 """Kipf and Welling's GCN."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
-from torch_geometric.typing import OptTensor
+from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.fused_matrices import matrix_series, suits
+from pyg_spectral.graph.formats import is_rectangular, sparse_entries
 from pyg_spectral.graph.normalization import (
     Recipe,
+    keeps_edges,
     normalized_entries,
     with_diagonal,
     working_dtype,
@@ -18,8 +21,15 @@ from pyg_spectral.graph.normalization import (
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.layout import Update
 from pyg_spectral.nn.base import finish
-from pyg_spectral.nn.features import check_linear, is_plain, read_features, transform, widens
-from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer, keeps_edges
+from pyg_spectral.nn.features import (
+    as_operator,
+    check_linear,
+    is_plain,
+    read_features,
+    transform,
+    widens,
+)
+from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
 from pyg_spectral.polynomial import powers
 
 
@@ -43,6 +53,8 @@ class GCNConv(PolynomialLayer):
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
     """
+
+    num_hops = 1
 
     def __init__(
         self,
@@ -77,16 +89,14 @@ class GCNConv(PolynomialLayer):
         self.lin.reset_parameters()
         zeros(self.bias)
 
-    @property
-    def num_hops(self) -> int:
-        return 1
-
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         if torch.jit.is_scripting():
             return self._scripted(x, edge_index, edge_weight)
         else:
             x = read_features(x, self.node_dim)
             check_linear(self.lin, x)
+            if not self.normalize and edge_weight is None and is_rectangular(edge_index):
+                return self._onto_rows(x, edge_index)
             return self._run(self._convolve, x, edge_index, edge_weight, self._recipe(), self.bias)
 
     def _recipe(self) -> Recipe:
@@ -105,12 +115,33 @@ class GCNConv(PolynomialLayer):
         if (
             hop.operator is not None
             and is_plain(self.lin)
-            and suits(hop.operator, x, self.out_channels)
+            and suits(hop.operator, x, self.lin.weight)
         ):
             return matrix_series(hop.operator, powers(1), self.lin.weight[None], x)
         if hop.operator is not None and widens(self.lin, x):
             return transform(self.lin, hop.step(x.to(working_dtype(x.dtype)), Update()), x.dtype)
         return hop.step(transform(self.lin, x, x.dtype), Update())
+
+    def _onto_rows(self, x: Tensor, adj_t: Adj) -> Tensor:
+        """As in PyG, an adjacency that is already normalised may have rows for some nodes only."""
+        if adj_t.size(1) != x.size(self.node_dim) or self.flow != "source_to_target":
+            raise ValueError(
+                f"The sparse adjacency has {adj_t.size(1)} columns. It needs one for each of the "
+                f"{x.size(self.node_dim)} nodes of 'x', and the default flow."
+            )
+        h = transform(self.lin, x, x.dtype)
+        operator = as_operator(adj_t, h.dtype, "The sparse adjacency")
+        if self._fuses():
+            return finish(
+                self._fused(partial(self._nodes_first, operator.__matmul__), h), self.bias, x.dtype
+            )
+        row, col, values = sparse_entries(adj_t)
+        index, weight = (
+            torch.stack([col, row]).long(),
+            values if values is None else values.to(h.dtype),
+        )
+        out = self.propagate(index, x=h, edge_weight=weight, size=operator.shape[::-1])
+        return finish(out, self.bias, x.dtype)
 
     def _scripted(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> Tensor:
         index, edge_weight = self._scripted_edges(x, graph, edge_weight)

@@ -77,13 +77,14 @@ class PolynomialLayer(SpectralLayer):
         edges = edges._replace(edge_index=edges.edge_index.long())
         entries = edges.entries(recipe, dtype)
         entries = entries if adjust is None else adjust(edges, entries)
-        as_given = keeps_edges(recipe) and edges.full_degree is None
+        as_given = edges.as_given(recipe)
         index, weight = edges.edge_index, entries.edges
         if not as_given:
             index, weight = with_diagonal(index, entries)
         arguments: dict[str, object] = {self._weight_argument: weight}
-        if self.explain and not as_given:
-            arguments |= {"given_edges": edges.edge_index, "masks_loops": not recipe.laplacian}
+        if self.explain:
+            arguments["given_edges"] = None if as_given else edges.edge_index
+            arguments["masks_loops"] = not recipe.laplacian
         return Hop(stepper(lambda x: self.propagate(index, x=x, **arguments)), None)
 
     def explain_message(
@@ -95,15 +96,18 @@ class PolynomialLayer(SpectralLayer):
     ) -> Tensor:
         # PyG guesses the order of the messages from their count, and errs when every
         # node already has a loop.
-        if given_edges is None or self._edge_mask is None:
+        if not isinstance(given_edges, Tensor) or self._edge_mask is None:
             return super().explain_message(inputs, dim_size)
         mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
         source, target = given_edges
-        if len(mask) != len(source):
-            raise ValueError(
-                f"The edge mask has {len(mask)} entries, but this layer got {len(source)} edges. "
-                "Set explain=False on layers that run on another graph."
-            )
+        if len(mask) != len(source):  # the model itself has added or removed loops
+            others = mask[self._loop_mask]
+            if len(others) != (source != target).sum():
+                raise ValueError(
+                    f"The edge mask has {len(mask)} entries, but this layer got {len(source)} "
+                    "edges. Set explain=False on layers that run on another graph."
+                )
+            mask = mask.new_ones(len(source)).masked_scatter(source != target, others)
         is_loop = source == target
         hidden = (1 - mask[is_loop]) * masks_loops
         diagonal = 1 - scatter(hidden, target[is_loop], dim_size=dim_size, reduce="mean")
@@ -118,15 +122,12 @@ class PolynomialLayer(SpectralLayer):
         check_index_range(index, num_nodes)
         return index.long(), weight
 
+    def _scripted_message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return self.message(x_j=x_j, edge_weight=weight)
+
     def _scripted_hop(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
         sender = 1 if self.flow == "target_to_source" else 0
-        messages = self.message(x.index_select(self.node_dim, edge_index[sender]), weight)
+        messages = self._scripted_message(x.index_select(self.node_dim, edge_index[sender]), weight)
         return self.update(
             self.aggregate(messages, edge_index[1 - sender], None, x.size(self.node_dim))
         )
-
-
-def keeps_edges(recipe: Recipe) -> bool:
-    """Whether the matrix has no entries but the given edges, which are then the messages."""
-    self_loops = recipe.self_loops
-    return not recipe.laplacian and self_loops is not None and self_loops == 0

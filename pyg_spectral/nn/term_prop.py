@@ -16,7 +16,7 @@ class TermProp(torch.nn.Module):
     terms serves every filter of at most its degree.
 
     Args:
-        filter: The response.
+        filter: The response, with a `lambda_max` of 2 or more.
         degree: The degree at which to approximate a filter that is no polynomial.
 
     Shapes:
@@ -26,6 +26,11 @@ class TermProp(torch.nn.Module):
     def __init__(self, filter: Filter, *, degree: int | None = None) -> None:
         super().__init__()
         polynomial_degree(filter, degree)
+        if filter._end < 2:
+            raise ValueError(
+                f"The terms span [0, 2], where a filter with lambda_max={filter.lambda_max} grows "
+                "so large that they cancel. Build the filter without 'lambda_max'."
+            )
         self.filter, self.degree = filter, degree
 
     def reset_parameters(self) -> None:

@@ -137,14 +137,14 @@ class AddChebyshevTerms(GraphTransform):
         index, weight, num_nodes, _ = edges
         check_symmetric(index, weight, num_nodes, "AddChebyshevTerms")
         recipe = Recipe(self.normalization, self.self_loops, shift=-1.0)
-        # Without negative weights, no eigenvalue exceeds twice the largest diagonal entry.
         entries = edges.entries(recipe, dtype)
+        # As in check_interval, whose advice to pass a lambda_max would not apply here.
         if (entries.diagonal > ROUNDING).any() or (weight is not None and (weight < 0).any()):
             raise ValueError(
                 "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "
                 "non-negative weights, and normalization 'sym' or 'rw'."
             )
-        return Matrix(Topology(index, num_nodes).pattern, edges.pattern_values(entries))
+        return Matrix(Topology(index, num_nodes).pattern, edges.pattern_values(entries, recipe))
 
     def _block(self, x: Tensor, number: int, dtype: torch.dtype) -> Tensor:
         start = number * self.block_columns

@@ -2,15 +2,16 @@
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import eigs, eigsh
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import ArpackNoConvergence, eigs, eigsh
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.solve import to_scipy
+from pyg_spectral.fourier.solve import DENSE_NODES, to_scipy
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.transforms.base import GraphTransform
 
-_DENSE_NODES = 400
+_DENSE_FALLBACK_NODES = 3000
 
 
 class LambdaMax(GraphTransform):
@@ -45,12 +46,22 @@ class LambdaMax(GraphTransform):
 
 
 def _spectral_radius(matrix: scipy.sparse.csr_array) -> float:
-    if matrix.nnz == 0:
-        return 0.0
+    # Edges between strongly connected components change no eigenvalue, but mislead solvers.
+    entries, (_, label) = matrix.tocoo(), connected_components(matrix, connection="strong")
+    entries.data = entries.data * (label[entries.row] == label[entries.col])
+    matrix, nodes = entries.tocsr(), matrix.shape[0]
+    if matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()):
+        return float(abs(matrix.diagonal()).max(initial=0.0))
     symmetric = abs(matrix - matrix.T).max() <= 1e-12 * abs(matrix).max()
-    if matrix.shape[0] <= _DENSE_NODES:
-        values = (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix.toarray())
-    else:
-        solver = eigsh if symmetric else eigs
-        values = solver(matrix, 1, ncv=40, tol=1e-6, return_eigenvectors=False, rng=0)
+    if nodes > DENSE_NODES:
+        solver, restarts = (eigsh, 5000) if symmetric else (eigs, 100)
+        try:
+            return float(abs(solver(matrix, 1, ncv=40, tol=1e-6, maxiter=restarts, rng=0)[0][0]))
+        except ArpackNoConvergence as error:
+            if nodes > _DENSE_FALLBACK_NODES:
+                raise RuntimeError(
+                    "The largest eigenvalue did not converge. Leave 'lambda_max' unset: "
+                    "ChebConv's default is an upper bound."
+                ) from error
+    values = (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix.toarray())
     return float(abs(values).max())

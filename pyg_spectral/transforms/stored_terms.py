@@ -20,6 +20,7 @@ from torch import Tensor
 
 FORMAT = 1
 _HEADER_BYTES = 4096
+_ON_DISK = "These terms lie on disk. Read rows first, as data.terms[nodes], and work with those."
 Header = dict[str, Any]
 
 
@@ -78,34 +79,52 @@ def new_block(path: Path, header: Header) -> Iterator[Tensor]:
         partial.unlink(missing_ok=True)
 
 
-class StoredTerms:
-    """Terms that stay on disk. Indexing by node reads `[..., degree + 1, features]` rows.
+class StoredTerms(Tensor):
+    """A `[nodes, degree + 1, features]` tensor that stays on disk until it is indexed by node.
 
-    `AddChebyshevTerms(path=...)` makes one. It works as a `Dataset` and within a
-    `TensorDataset`, and a worker process receives only its path.
+    `AddChebyshevTerms(path=...)` makes one. PyG's `subgraph` and loaders slice it like any
+    node attribute, and a worker process receives only its path. It takes no other operation.
     """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, folder: Path, headers: list[Header]) -> "StoredTerms":
+        shape = [*headers[0]["shape"][:2], sum(header["shape"][2] for header in headers)]
+        return Tensor._make_wrapper_subclass(cls, shape, dtype=getattr(torch, headers[0]["dtype"]))
 
     def __init__(self, folder: Path, headers: list[Header]) -> None:
         self.folder, self._headers, self._blocks = folder.absolute(), headers, []
         for number, header in enumerate(headers):
             check_block(block_path(folder, number), header)
             self._blocks.append(_map(block_path(folder, number), header, "r").view(np.ndarray))
-        self.shape = torch.Size([*headers[0]["shape"][:2], sum(h["shape"][2] for h in headers)])
 
-    def size(self, dim: int) -> int:
-        return self.shape[dim]
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, nodes: int | slice | list[int] | Tensor) -> Tensor:
+    def __getitem__(self, nodes: Any) -> Tensor:
         if isinstance(nodes, tuple):
-            raise TypeError("StoredTerms is indexed by node alone. Index the rows that it returns.")
+            raise TypeError(_ON_DISK)
         index = nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes
         return torch.from_numpy(np.concatenate([block[index] for block in self._blocks], axis=-1))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def new(self, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+        return torch.empty(0, dtype=self.dtype).new(*args, **kwargs)  # a loader's output buffer
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        name, terms, kwargs = func.overloadpacket.__name__, args[0], kwargs or {}
+        if name == "index_select" and args[1] == 0:
+            return kwargs["out"].copy_(terms[args[2]]) if "out" in kwargs else terms[args[2]]
+        # `data.to(device)` and `data.clone()` leave the terms where they are.
+        if (
+            name in ("_to_copy", "clone", "detach")
+            and kwargs.get("dtype", terms.dtype) == terms.dtype
+        ):
+            return StoredTerms(terms.folder, terms._headers)
+        raise TypeError(_ON_DISK)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return StoredTerms, (self.folder, self._headers)
 
-    def __repr__(self) -> str:
+    def __deepcopy__(self, memo: Any) -> "StoredTerms":
+        return StoredTerms(self.folder, self._headers)
+
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"StoredTerms({list(self.shape)}, {str(self.folder)!r})"

@@ -90,6 +90,27 @@ def test_subclass_of_the_same_name(case, method):
     assert bool(calls) == (method is not None)
 
 
+@every_layer
+def test_a_replaced_forward_of_a_linear_map_is_honoured(case):
+    layer, sample = case.layer(3, 3), case.sample()
+    x = sample.features().requires_grad_()
+    expected = oracle.output(layer, 2 * x if hasattr(layer, "bias") else x, *sample[:2])
+    for lin in (m for m in layer.modules() if isinstance(m, pyg.Linear)):
+        lin.forward = lambda x, lin=lin: 2 * x @ lin.weight.T
+    assert_close(layer(x, *case.graph(sample)), expected)
+
+
+@every_edge_layer
+def test_dir_gnn_conv(case):
+    layer, sample = case.layer(), case.sample()
+    if not hasattr(layer, "in_channels"):
+        pytest.skip("DirGNNConv needs the sizes")
+    model, x = pyg.DirGNNConv(layer, root_weight=False), sample.features()
+    forwards = oracle.output(model.conv_in, x, sample.edge_index)
+    backwards = oracle.output(model.conv_out, x, sample.edge_index.flip(0))
+    assert_close(model(x, sample.edge_index), (forwards + backwards) / 2)
+
+
 def test_a_subclass_may_call_propagate_as_in_pyg():
     class Own(GCNConv):
         def forward(self, x, graph, weight=None):
@@ -205,15 +226,19 @@ def test_the_mask_hits_the_edge_meant_when_every_node_has_a_loop(case):
     assert jacobian[2, :2].sum() == 0 and (jacobian[:2, :2] > 0).all() and jacobian[1:, 2].all()
 
 
-@pytest.mark.parametrize("name", ["GCNConv", "ChebConv"])
-def test_masks_agree_with_pyg(name, twins):
+@pytest.mark.parametrize(
+    ("name", "options"), [("GCNConv", {}), ("GCNConv", {"add_self_loops": False}), ("ChebConv", {})]
+)
+@pytest.mark.parametrize("model_adds_loops", [False, True])
+def test_masks_agree_with_pyg(name, options, model_adds_loops, twins):
     sample = messy(symmetric=False)
     index = remove_self_loops(sample.edge_index)[0]
     x, mask = sample.features(), torch.randn(index.size(1), dtype=torch.float64)
-    layers = twins(name)
+    layers = twins(name, **options)
     for layer in layers:
         set_masks(layer, mask, index)
-    assert_close(*(layer(x, index) for layer in layers))
+    given = add_self_loops(index, num_nodes=sample.n)[0] if model_adds_loops else index
+    assert_close(*(layer(x, given) for layer in layers))
     clear_masks(layers[0])
     assert_close(layers[0](x, index), oracle.output(layers[0], x, index))
 

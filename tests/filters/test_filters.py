@@ -67,6 +67,11 @@ def test_training_cannot_leave_the_valid_range(kind, learned):
     assert ((filter(POINTS) >= 0) & (filter(POINTS) <= 1 + 1e-6)).all()
 
 
+def test_an_eigenvalue_on_a_hard_edge_passes_however_it_was_rounded():
+    near_one = torch.tensor([1 - 1e-15, 1 + 1e-15], dtype=torch.float64)
+    assert filters.BandPass(high=1)(near_one).all() and filters.BandPass(low=1)(near_one).all()
+
+
 def test_defaults_are_low_pass():
     assert_response(filters.Monomial(4), (1 - LAMBDA / 2) ** 4)
     assert filters.GPR(3).coefficients.tolist() == [0.25] * 4
@@ -209,6 +214,13 @@ def test_the_interval():
         (
             lambda: FilterProp(filters.GPR(1, init=[0, 1])).synthesize(torch.ones(3, 1), PATH),
             "vanish",
+        ),
+        (lambda: filters.Function(lambda x: (1 - x).sqrt()).approximation_error(3), "NaN"),
+        (
+            lambda: FilterProp(filters.Heat(1, lambda_max=9), degree=3)(
+                torch.ones(3, 1), PATH, torch.tensor([-0.2, -0.2, 1, 1])
+            ),
+            "Negative weights",
         ),
         (lambda: filters.Free(3)(POINTS), "no function of λ"),
         (lambda: filters.Monomial(-1), "'degree'"),

@@ -11,7 +11,7 @@ from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
 
 from pyg_spectral import Eigenbasis, normalize
-from pyg_spectral.fourier import block_iteration, solve
+from pyg_spectral.fourier import solve
 
 from cases import assert_close
 from graphs import path, star
@@ -59,7 +59,7 @@ def solved(index, k, **options):
 @pytest.mark.parametrize("solver", ["chosen", "block iteration", "shift-invert"])
 def test_no_mode_is_missed(name, normalization, solver, monkeypatch):
     if solver != "chosen":
-        monkeypatch.setattr(solve, "is_thin", lambda _: solver == "shift-invert")
+        monkeypatch.setattr(solve, "is_thin", lambda *_: solver == "shift-invert")
     dense_modes = solve._dense_modes
 
     def small_only(blocks, count):
@@ -88,6 +88,16 @@ def test_negative_weights():
     assert low.num_modes == max(5, int((full.values <= 0).sum()))
 
 
+def test_gaussian_weights_that_all_but_disconnect_the_graph():
+    distances = torch.cdist(*[torch.randn(600, 8, dtype=torch.float64)] * 2)
+    nearest = distances.topk(11, largest=False).indices[:, 1:]
+    index = to_undirected(torch.stack([torch.arange(600).repeat_interleave(10), nearest.flatten()]))
+    weight = torch.exp(-4 * distances[index.min(0).values, index.max(0).values] ** 2)
+    full, low = (Eigenbasis.from_graph(index, weight, k=k) for k in (None, 8))
+    assert low.rank.max() >= 8
+    assert_close(low.values, full.values[: low.num_modes])
+
+
 def test_an_eigenspace_that_fills_the_spectrum():
     assert solved(star(500), 2).values.tolist() == pytest.approx([0] + [1] * 499)
 
@@ -102,7 +112,8 @@ def test_repeats_and_leaves_the_random_state_alone(name):
 
 
 def test_no_convergence_raises(monkeypatch):
-    monkeypatch.setattr(block_iteration, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(solve, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(solve, "_DIRECT_NODES", 10)
     with pytest.raises(RuntimeError, match="did not converge"):
         solved(edges_of(GRAPHS["random"][0]()), 9)
 

@@ -178,3 +178,29 @@ def test_bad_options():
         nn.ChebConv(1, 1, 0)
     with pytest.raises(ValueError, match="'sym', 'rw' or None"):
         nn.ChebConv(1, 1, 2, "symmetric")
+
+
+@both_paths
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_normalised_adjacency_may_be_rectangular(twins, fuse, layout):
+    ours, theirs = twins("GCNConv", normalize=False)
+    ours.fuse, x = fuse, torch.randn(6, 3, dtype=torch.float64, requires_grad=True)
+    adj_t = torch.randn(2, 6, dtype=torch.float64).relu().to_sparse(layout=layout)
+    outputs = ours(x, adj_t), theirs(x, adj_t.to_sparse_csr())
+    assert_close(*outputs)
+    assert_close(*(torch.autograd.grad(out.square().sum(), x)[0] for out in outputs))
+
+
+@both_paths
+def test_a_nan_at_a_node_that_sends_nothing_does_not_spread(fuse):
+    layer, x = gcn(normalize=False), torch.tensor([[1.0], [2.0], [torch.nan]])
+    layer.fuse = fuse
+    assert_gives(layer(x, torch.tensor([[0, 1, 0, 1], [1, 0, 2, 2]])), [2, 1, 3])
+
+
+def test_a_frozen_layer_does_not_keep_its_input():
+    layer, x = nn.GCNConv(1, 1).requires_grad_(False), X.clone().requires_grad_()
+    hidden = x * 1
+    out = layer(hidden, PATH)
+    hidden.zero_()
+    assert_close(*(torch.autograd.grad(y.sum(), x)[0] for y in (out, layer(x, PATH))))

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch_geometric.transforms as T
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
@@ -24,6 +25,10 @@ def call(layer, x, graph):
     return layer(x, graph, lambda_max=40.0) if needs_lambda_max(layer) else layer(x, graph)
 
 
+def as_sample(data):
+    return Graph(data.edge_index, data.edge_weight, degree=data.full_degree)
+
+
 def needs_lambda_max(layer):
     return isinstance(layer, ChebConv) and layer.normalization is None
 
@@ -42,7 +47,7 @@ def test_the_edges_into_a_neighbourhood_suffice(case, fuse, weighted):
             seed, layer.num_hops, data.edge_index, num_nodes=60, directed=True
         )
         part = data.edge_subgraph(edges).subgraph(nodes)
-        assert_close(call(layer, part.x, Graph.from_data(part))[place], expected[[seed]])
+        assert_close(call(layer, part.x, as_sample(part))[place], expected[[seed]])
 
 
 @over({name: case for name, case in (LAYERS | VARIANTS).items() if "GCNConv" in name})
@@ -52,7 +57,7 @@ def test_one_hop_over_all_samples_without_replacement_is_exact(case):
         Data(sample.features(), sample.edge_index, edge_weight=sample.edge_weight)
     )
     pairs = torch.combinations((data.edge_index[1] == 1).nonzero()[:, 0])  # node 1 has loops
-    draws = [layer(data.x, Graph.from_data(data.edge_subgraph(pair)))[1] for pair in pairs]
+    draws = [layer(data.x, as_sample(data.edge_subgraph(pair)))[1] for pair in pairs]
     assert_close(torch.stack(draws).mean(0), layer(data.x, Graph(*sample))[1])
 
 
@@ -114,6 +119,25 @@ def test_a_sample_without_degrees_is_refused():
         Graph.from_data(next(iter(NeighborLoader(data, [1]))))
     with pytest.raises(ValueError, match="not as the loader's transform"):
         next(iter(NeighborLoader(data, [1], transform=AddFullDegree())))
+
+
+@pytest.mark.parametrize("sampled", [False, pytest.param(True, marks=needs_sampler)])
+@pytest.mark.parametrize(
+    "change", [T.AddSelfLoops(), lambda d: d.update({"edge_weight": 3 * d.edge_weight})]
+)
+def test_degrees_of_a_graph_that_has_changed_are_refused(sampled, change):
+    sample = messy()
+    data = change(
+        AddFullDegree()(Data(sample.features(), sample.edge_index, edge_weight=sample.edge_weight))
+    )
+    with pytest.raises(ValueError, match="AddFullDegree again|do not belong"):
+        Graph.from_data(next(iter(NeighborLoader(data, [-1], batch_size=3))) if sampled else data)
+
+
+def test_a_split_is_not_taken_for_a_sample():
+    data = AddFullDegree()(Data(torch.ones(3, 1), PATH))
+    with pytest.raises(ValueError, match="after any split"):
+        Graph.from_data(data.subgraph(torch.arange(2)))
 
 
 def test_errors():

@@ -31,3 +31,9 @@ def test_in_a_batch_with_an_edgeless_graph():
     out = layer(batch.x, batch.edge_index, None, batch.batch, batch.lambda_max)
     each = [oracle.output(layer, g.x, g.edge_index, lambda_max=g.lambda_max) for g in graphs]
     assert_close(out, torch.cat(each))
+
+
+@pytest.mark.parametrize(("edges", "expected"), [(450, 2), (449, 1)], ids=["cycle", "path"])
+def test_directed_graphs_on_which_arpack_fails(edges, expected):
+    index = torch.stack([torch.arange(edges), torch.arange(1, edges + 1) % 450])
+    assert LambdaMax()(Data(edge_index=index, num_nodes=450)).lambda_max == pytest.approx(expected)

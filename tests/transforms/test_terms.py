@@ -10,6 +10,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.typing import WITH_TORCH_SPARSE
 
 from pyg_spectral import filters
 from pyg_spectral.nn import FilterProp, TermProp
@@ -59,6 +61,17 @@ def test_files_hold_the_same_terms(data, tmp_path, form):
         assert_close(rows, expected[nodes])
 
 
+def test_pyg_slices_stored_terms_with_their_nodes(data, tmp_path):
+    expected, data = AddChebyshevTerms(3)(data).terms, on_disk(tmp_path)(data).clone().to("cpu")
+    for nodes in (torch.tensor([5, 2, 3]), torch.arange(7) > 3):
+        assert_close(data.subgraph(nodes).terms, expected[nodes])
+    if WITH_TORCH_SPARSE:
+        for batch in NeighborLoader(data, [1], batch_size=4, num_workers=1):
+            assert_close(batch.terms, expected[batch.n_id])
+    with pytest.raises(TypeError, match="on disk"):
+        data.terms.sum()
+
+
 def test_ranks_split_the_columns_and_nothing_is_computed_twice(data, tmp_path, monkeypatch):
     expected = AddChebyshevTerms(3)(data).terms
     on_disk(tmp_path).write_share(data, 1, 2)
@@ -101,6 +114,8 @@ def test_a_killed_run_leaves_no_file_that_looks_complete(data, tmp_path):
     script = """
 import os, signal, sys, torch
 from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.typing import WITH_TORCH_SPARSE
 from pyg_spectral.transforms import AddChebyshevTerms as Transform
 fill, calls = Transform._fill, []
 def dying(*args):
@@ -128,6 +143,8 @@ def test_work_that_cannot_fit_is_refused(data, tmp_path, monkeypatch):
 
 
 def test_errors(data):
+    with pytest.raises(ValueError, match="without 'lambda_max'"):
+        TermProp(filters.Chebyshev(20, lambda_max=1.4))
     with pytest.raises(ValueError, match="ToUndirected"):
         AddChebyshevTerms(2)(Data(torch.ones(3, 1), PATH[:, :3]))
     with pytest.raises(ValueError, match=r"\[0, 2\]"):

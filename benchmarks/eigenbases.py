@@ -17,7 +17,7 @@ from benchmarks.measure import table, timed
 from pyg_spectral import Eigenbasis, rayleigh_quotient
 from pyg_spectral.transforms import AddEigenbasis
 
-PATIENCE = 100  # seconds
+PATIENCE = 75  # seconds
 
 
 def ours(graph: Data, k: int) -> Tensor:

@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from benchmarks.contenders import SPARSE_PEERS, cheb, features, gcn, on_edges, only, seeded
 from benchmarks.graphs import Graphs
 from benchmarks.measure import Result, Step, milliseconds, race, table, training_step
-from pyg_spectral import filters, nn
+from pyg_spectral import convert, filters, nn
 from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.graph.prepare import prepare
 from pyg_spectral.kernels.handles import from_handle
@@ -181,6 +181,7 @@ def compiled(graphs: Graphs) -> Iterator[Target]:
         "`GCNConv`": nn.GCNConv(64, 64),
         "`ChebConv(K=4)`": nn.ChebConv(64, 64, 4),
         "The filter": appnp_twin(),
+        "Three `GCNConv`s with ReLU": convert(pyg.GCN(64, 64, 3)),
     }
     for label, layer in layers.items():
         torch.compiler.reset()

@@ -33,6 +33,6 @@ class GCN(torch.nn.Module):
 
 class ResidualGCN(ResidualGNN):
     def init_conv(
-        self, in_channels: int, out_channels: int, filter: filters.Filter
+        self, in_channels: int, out_channels: int, filter: filters.Filter, **kwargs
     ) -> torch.nn.Module:
-        return pyg.GCNConv(in_channels, out_channels, cached=True)
+        return pyg.GCNConv(in_channels, out_channels, cached=True, **kwargs)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import torch
 from torch_geometric.data import Data
 from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.transforms import ToSparseTensor
@@ -13,28 +14,40 @@ from baselines import UNUSED, ResidualGCN
 from common import print_table
 from study import Score, Settings, evaluate, fit_nodes, roc_auc, summary, task_parser
 
+MINESWEEPER = {"layers": 14, "hidden": 32, "lr": 0.02, "epochs": 800, "weight_decay": 3e-4}
+TOLOKERS = {"layers": 4, "hidden": 32, "lr": 0.02, "epochs": 500, "loops": True}
 CANDIDATES = {
-    "Minesweeper": [{"layers": 12, "hidden": 32, "dropout": 0.2, "lr": 0.03, "epochs": 1000}],
-    "Tolokers": [{"layers": 4, "hidden": 32, "dropout": 0.2, "lr": 0.02, "epochs": 500}],
+    "Minesweeper": [
+        MINESWEEPER | {"dropout": 0.4, "loops": False},
+        MINESWEEPER | {"dropout": 0.2, "loops": True},
+    ],
+    "Tolokers": [
+        TOLOKERS | {"dropout": 0.2, "weight_decay": 0.0},
+        TOLOKERS | {"dropout": 0.4, "weight_decay": 1e-4},
+    ],
 }
 
 
 def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     sizes = data.num_features, settings["hidden"], settings["layers"], 2, settings["dropout"]
+    loops = settings["loops"]
     if name == "PyG GCNConv":
-        model, graph = ResidualGCN(*sizes, norm="batch_norm", filter=UNUSED), data.adj_t
-    else:  # each channel's filter starts as GCN's
-        filter = filters.Chebyshev(2, channels=settings["hidden"], init=lambda values: 1 - values)
-        model, graph = ResidualGNN(*sizes, norm="batch_norm", filter=filter), data.edge_index
-    x = (data.x - data.x.mean(0)) / data.x.std(0)
-    return fit_nodes(model, (x, graph), data, split, settings, roc_auc)
+        model = ResidualGCN(*sizes, norm="batch_norm", filter=UNUSED, add_self_loops=loops)
+        return fit_nodes(model, (data.x, data.adj_t), data, split, settings, roc_auc)
+    # Each channel's filter starts as GCN's.
+    filter = filters.Chebyshev(2, channels=settings["hidden"], init=lambda values: 1 - values)
+    model = ResidualGNN(*sizes, norm="batch_norm", filter=filter, self_loops=float(loops))
+    return fit_nodes(model, (data.x, data.edge_index), data, split, settings, roc_auc)
 
 
+torch.set_flush_denormal(True)  # weight decay makes many, and they are slow
 args = task_parser(__doc__, CANDIDATES, runs=3).parse_args()
 rows = [["ResidualGNN"], ["PyG GCNConv"]]
 for dataset in args.datasets:
     # PyG's layer is several times faster with a sparse matrix.
     data = ToSparseTensor(remove_edge_index=False)(HeterophilousGraphDataset(args.root, dataset)[0])
+    if dataset == "Tolokers":  # Minesweeper's features are one-hot
+        data.x = (data.x - data.x.mean(0)) / data.x.std(0)
     for row in rows:
         scores = evaluate(
             f"{dataset}/{row[0]}", partial(run, row[0], data), CANDIDATES[dataset], args

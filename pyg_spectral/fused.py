@@ -52,12 +52,14 @@ def _sum_inputs(
     matrix: Matrix, transposed: bool, recurrence: Recurrence, coefficients: Tensor, inputs: Tensor
 ) -> Tensor:
     """`Σ_k P_k Σ_b coefficients[k, b] · inputs[b]`."""
+    (first, *others), rows = inputs.unbind(), coefficients.flatten(0, 1).unbind()
 
     def summand(k: int) -> tuple[Tensor, Tensor | None]:
-        if len(inputs) == 1 and k < len(recurrence):
-            return inputs[0], coefficients[k, 0]
-        mixed = torch.mul(inputs[0], coefficients[k, 0], out=empty(inputs, *inputs.shape[1:]))
-        for part, coefficient in zip(inputs[1:], coefficients[k, 1:], strict=True):
+        if not others and k < len(recurrence):
+            return first, rows[k]
+        own, *theirs = rows[k * len(inputs) : (k + 1) * len(inputs)]
+        mixed = torch.mul(first, own, out=empty(first, *first.shape))
+        for part, coefficient in zip(others, theirs, strict=True):
             mixed.addcmul_(part, coefficient)
         return mixed, None
 
@@ -73,7 +75,7 @@ def _accumulate(out: Tensor, term: Tensor, coefficient: Tensor, first: bool) -> 
 
 def _dot(left: Tensor, right: Tensor, per_column: bool) -> Tensor:
     if not per_column:
-        return torch.dot(left.view(-1), right.view(-1))
+        return torch.dot(left.flatten(), right.flatten())
     blocks = row_blocks(left.size(0), left.size(1)) if left.is_cpu else [(0, len(left))]
     start = left.new_zeros(left.size(1))
     return sum(((left[i:j] * right[i:j]).sum(0) for i, j in blocks), start)
@@ -117,11 +119,12 @@ def _series_gradients(
         x, start = x.contiguous(), grad[0]
         grad_x = empty(x, *x.shape) if for_x else grad_x
         step = recycling_step(matrix, not transposed, start)
+        dots, rows = [], coefficients[:, 0].unbind()
         for k, term in enumerate(terms(step, recurrence, start)):
-            grad_coefficients[k, 0] = _dot(term, x, per_column)
+            dots.append(_dot(term, x, per_column))
             if for_x:
-                _accumulate(grad_x, term, coefficients[k, 0], k == 0)
-        return grad_x, grad_coefficients
+                _accumulate(grad_x, term, rows[k], k == 0)
+        return grad_x, torch.stack(dots).view(coefficients.shape)
     if x is not None:
         x = x.contiguous()
         for k, term in enumerate(terms(recycling_step(matrix, transposed, x), recurrence, x)):

@@ -10,8 +10,10 @@ from torch import Tensor
 from pyg_spectral.fused import flatten, recycling_step, triples
 from pyg_spectral.kernels.handles import from_handle, opaque
 from pyg_spectral.kernels.memory import empty
-from pyg_spectral.kernels.operator import Operator
+from pyg_spectral.kernels.operator import Operator, as_matrix
 from pyg_spectral.polynomial import Recurrence, powers, terms
+
+_ALL = slice(None)
 
 
 def suits(operator: Operator, x: Tensor, weight: Tensor) -> bool:
@@ -38,19 +40,22 @@ def _pieces(
     handle: Tensor, x: Tensor, count: int, numbers: list[float], transposed: bool
 ) -> Iterator[tuple[int, slice, Tensor]]:
     """The last `count` terms, as the number of a term, some of its nodes, and their rows."""
-    matrix, recurrence, wide = (
-        from_handle(handle),
-        triples(numbers),
-        x.detach().contiguous().flatten(1),
-    )
+    matrix, recurrence, width = from_handle(handle), triples(numbers), x.size(-1)
+    wide = as_matrix(x.contiguous())
     if count == 1 and recurrence == powers(1) and x.numel():  # no later step reads the term
         blocks = matrix.pattern.layout(transposed).product_blocks(matrix.csr(transposed), wide)
-        for nodes, block in blocks:
-            yield 0, nodes, block.view(-1, x.size(-1))
+        pieces: Iterator[tuple[int, slice, Tensor]] = ((0, *block) for block in blocks)
     else:
         each = terms(recycling_step(matrix, transposed, wide), recurrence, wide)
-        for k, term in enumerate(islice(each, len(recurrence) + 1 - count, None)):
-            yield k, slice(None), term.view(-1, x.size(-1))
+        last = islice(each, len(recurrence) + 1 - count, None)
+        pieces = ((k, _ALL, term) for k, term in enumerate(last))
+    return pieces if x.dim() == 2 else ((k, n, term.view(-1, width)) for k, n, term in pieces)
+
+
+def _rows(x: Tensor, nodes: slice) -> Tensor:
+    # On a small graph, even views that change nothing cost noticeable time.
+    x = x if nodes == _ALL else x[nodes]
+    return x if x.dim() == 2 else x.flatten(0, -2)
 
 
 @opaque(lambda handle, x, weights, *_: x.new_empty(*x.shape[:-1], weights.size(1)))
@@ -59,7 +64,7 @@ def _matrix_series(
 ) -> Tensor:
     out = empty(x, *x.shape[:-1], weights.size(1))
     for k, nodes, term in _pieces(handle, x, weights.size(0), numbers, transposed):
-        out[nodes].flatten(0, -2).addmm_(term, weights[k].T, beta=min(k, 1))
+        _rows(out, nodes).addmm_(term, weights[k].T, beta=min(k, 1))
     return out
 
 
@@ -71,8 +76,8 @@ def _matrix_series_gradients(
 ) -> tuple[Tensor, Tensor]:
     grad_x, grad_weights = empty(x, *x.shape), weights.new_zeros(weights.shape)
     for k, nodes, term in _pieces(handle, grad, weights.size(0), numbers, not transposed):
-        grad_x[nodes].flatten(0, -2).addmm_(term, weights[k], beta=min(k, 1))
-        grad_weights[k].addmm_(term.T, x[nodes].flatten(0, -2))
+        _rows(grad_x, nodes).addmm_(term, weights[k], beta=min(k, 1))
+        grad_weights[k].addmm_(term.T, _rows(x, nodes))
     return grad_x, grad_weights
 
 

@@ -32,11 +32,28 @@ def rayleigh_ritz(
     laplacian: scipy.sparse.csr_array, block: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The best eigenvalues and eigenvectors within a block's span, and their residuals."""
-    basis = torch.linalg.qr(block).Q.contiguous()
+    basis = _orthonormal(block)
     image = torch.from_numpy(laplacian @ basis.numpy())
     values, rotation = torch.linalg.eigh(basis.T @ image)
     vectors = basis @ rotation
     return values, vectors, (image @ rotation).addcmul_(vectors, values, value=-1)
+
+
+def _orthonormal(block: Tensor) -> Tensor:
+    """Cholesky's QR, which is a few matrix products, where the columns are independent enough."""
+    for _ in range(2):
+        gram = block.T @ block
+        scale = gram.diagonal().rsqrt()
+        cosines = scale[:, None] * gram * scale
+        smallest = float(torch.linalg.eigvalsh(cosines)[0]) if scale.isfinite().all() else 0.0
+        if smallest < 1e-12:
+            break
+        block = block @ (scale[:, None] * torch.linalg.cholesky(cosines, upper=True).inverse())
+        if (
+            smallest > 0.1
+        ):  # otherwise the error is about 1e-16 / smallest, and a second pass mends it
+            return block
+    return torch.linalg.qr(block).Q.contiguous()
 
 
 def block_iteration(
@@ -46,7 +63,6 @@ def block_iteration(
     assert problem.k is not None
     nodes, size = laplacian.shape[0], block_size(problem.k + 1)
     require_block(nodes, size)
-    operator = _single_precision(laplacian, problem.bound)
     block = torch.randn(nodes, size, generator=generator).double()
     start, age, last_top = block[:, :8].clone(), 0, math.inf
 
@@ -82,21 +98,22 @@ def block_iteration(
 
             edge = min(top + 0.02 * height * crowded, problem.high - 0.01 * problem.bound)
             slowest = float(values[min(proof, size) - 1])
-            correction = _correction(operator, problem, values, residuals, edge, slowest, worst)
+            correction = _correction(laplacian, problem, values, residuals, edge, slowest, worst)
             block = vectors.mul_(correction[0]).add_(correction[1])
             age, last_top = age + 1, top
     return None
 
 
-def _single_precision(laplacian: scipy.sparse.csr_array, bound: float) -> Operator:
-    entries = laplacian.tocoo()
+def _mapped(laplacian: scipy.sparse.csr_array, centre: float, radius: float) -> Operator:
+    """`(L - centre·I) / radius` in float32."""
+    entries = (laplacian - centre * scipy.sparse.eye_array(laplacian.shape[0])).tocoo()
     pattern = Pattern(torch.from_numpy(entries.row), torch.from_numpy(entries.col), entries.shape)
-    matrix = Matrix(pattern, torch.from_numpy(entries.data / bound).float())
+    matrix = Matrix(pattern, torch.from_numpy(entries.data / radius).float())
     return Operator(to_handle(matrix), entries.shape)
 
 
 def _correction(
-    operator: Operator,
+    laplacian: scipy.sparse.csr_array,
     problem: Problem,
     values: Tensor,
     residuals: Tensor,
@@ -131,7 +148,7 @@ def _correction(
     # (T_d(t) - T_d(θ)) / (t - θ) = U_{d-1}(t) + 2 Σ_{j<d-1} T_{d-1-j}(θ) U_j(t)
     coefficients = 2 * torch.stack(at_values[degree - 1 :: -1]) / scale
     coefficients[-1] /= 2
-    second_kind = [(2 * problem.bound / radius, -2 * centre / radius, -1.0)] * (degree - 1)
+    operator, second_kind = _mapped(laplacian, centre, radius), [(2.0, 0.0, -1.0)] * (degree - 1)
     lengths = residuals.norm(dim=0).clamp(min=1e-300)
     directions = residuals.div_(lengths).float()
     filtered = fused_series(operator, second_kind, coefficients.float()[:, None], directions)

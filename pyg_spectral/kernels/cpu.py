@@ -42,7 +42,11 @@ class CpuLayout(Layout):
         return Csr(*map(torch.from_numpy, csr))
 
     def product_blocks(self, csr: Csr, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        for start, stop in row_blocks(self.shape[0], x.size(1)):
+        blocks = row_blocks(self.shape[0], x.size(1))
+        if len(blocks) == 1:
+            yield slice(None), _product(csr, x)
+            return
+        for start, stop in blocks:
             ptr = csr.ptr.numpy()[start : stop + 1]
             entries = slice(ptr[0], ptr[-1])
             part = Csr(torch.from_numpy(ptr - ptr[0]), csr.col[entries], csr.values[entries])
@@ -72,6 +76,7 @@ class CpuLayout(Layout):
 
 def _product(csr: Csr, x: Tensor) -> Tensor:
     ptr, col, values = csr
+    x = x.detach() if x.requires_grad else x  # or torch also prepares a backward pass
     return torch.embedding_bag(x, col, ptr, per_sample_weights=values, include_last_offset=True)[0]
 
 

@@ -68,12 +68,12 @@ class Matrix:
         layout = self.pattern.layout(transposed)
         if x.numel() == 0 or layout.shape[0] == 0:
             return x.new_zeros(layout.shape[0], x.size(1))
-        if update.c == 0:
+        if update.c == 0 and update.previous is not None:
             update = update._replace(previous=None)
         csr = self.csr(transposed)
         if csr.values.dtype != x.dtype:
             csr = csr._replace(values=csr.values.to(x.dtype))
-        return layout.step(csr, x.detach(), update, out)
+        return layout.step(csr, x, update, out)
 
     def csr(self, transposed: bool) -> Csr:
         values = self._values

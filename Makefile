@@ -25,7 +25,9 @@ lint: $(VENV)/.installed
 docs: $(VENV)/.installed
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/sparse/.installed
+bench:
+	@test -d "$(ROOT)/road_fla/raw" || { echo "Give ROOT the datasets that docs/results.md lists."; exit 1; }
+	$(MAKE) $(VENV)/sparse/.installed
 	PYTHONPATH="$(abspath $(VENV)/sparse)" $(BIN)/python -m benchmarks "$(ROOT)" $(ARGS)
 
 $(VENV)/.installed: pyproject.toml

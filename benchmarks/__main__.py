@@ -25,8 +25,6 @@ def main() -> None:
     parser.add_argument("root", type=Path, help="the folder of datasets, which is only read")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     args = parser.parse_args()
-    if not args.root.is_dir():
-        parser.error(f"{args.root} is no folder. docs/results.md lists the datasets that it needs.")
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.set_num_threads(2)
     graphs = Graphs(args.root)

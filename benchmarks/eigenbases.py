@@ -37,6 +37,7 @@ def with_pygsp(graph: Data, k: int) -> Tensor:
 
 
 def _measure(solver: Callable, graph: Data, k: int, pipe: object) -> None:
+    torch.set_num_threads(2)
     pipe.send("ready")
     seconds = []
     while len(seconds) < 3 and sum(seconds) < 10:

@@ -27,7 +27,9 @@ def skewed_graph(edges: int, nodes: int, device: str) -> Tensor:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edges", type=int, nargs="+", default=[2_000_000, 100_000_000])
-    parser.add_argument("--device", default="cuda", help="'cpu' only tries the script out")
+    parser.add_argument(
+        "--device", default="cuda", help="'cpu' is a dry run, for TRITON_INTERPRET=1 and few edges"
+    )
     args = parser.parse_args()
     rows = []
     for edges in args.edges:
@@ -49,6 +51,12 @@ def main() -> None:
             contenders = {
                 kernel: partial(training_step, ours, x, g) for kernel, g in graphs.items()
             }
+            alone = race(contenders)
+            rows.append(
+                ratio(
+                    f"`{kind}`: cuSPARSE / Triton", name, alone["sparse"], alone["triton"], least=1
+                )
+            )
             try:
                 found = race(contenders | {"PyG": partial(training_step, theirs, x, edge_index)})
             except torch.OutOfMemoryError:

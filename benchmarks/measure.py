@@ -70,7 +70,9 @@ def race(
         if agree and not (out - expected).abs().max() <= 1e-4 * expected.abs().max():
             raise AssertionError(f"{name} disagrees by {(out - expected).abs().max():.2g}")
         del out
-        seconds = timed(steps[name]) if seconds < 1 or "compiled" in name else seconds
+        if seconds < 1 or "compiled" in name or "triton" in name:
+            steps[name]()  # a cached layer compiles once more, at its second call
+            seconds = timed(steps[name])
         repeats[name] = max(1, int(0.12 / seconds))
     times = {name: [] for name in steps}
     for _ in range(rounds):

@@ -30,6 +30,7 @@ def run(edge_index: Tensor, nodes: int) -> list[float]:
             peak[0] = max(peak[0], status_bytes("RssAnon"))
 
     threading.Thread(target=watch, daemon=True).start()
+    torch.set_num_threads(2)
     torch.manual_seed(0)
     data = Data(torch.randn(nodes, COLUMNS), edge_index)
     teacher = FilterProp(filters.BandPass(0.3, 0.9), degree=DEGREE)

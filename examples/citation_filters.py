@@ -40,8 +40,6 @@ def build(name: str, data: Data, settings: Settings) -> torch.nn.Module:
 
 
 def run(name: str, data: Data, x: Tensor, settings: Settings, seed: int) -> Score:
-    if name == "Monomial":  # a step in the weight of λ¹⁰ moves the response a thousandfold
-        settings = settings | {"filter_lr": settings["filter_lr"] / 1000}
     return fit_nodes(build(name, data, settings), (x, data.edge_index), data, None, settings)
 
 
@@ -51,6 +49,8 @@ for dataset in args.datasets:
     data = planetoid(dataset, args.root)
     x = data.x.to_sparse_csr()
     for row in rows:
-        scores = evaluate(f"{dataset}/{row[0]}", partial(run, row[0], data, x), CANDIDATES, args, 2)
+        # A step in the weight of λ¹⁰ moves the response a thousandfold.
+        candidates = [c | {"filter_lr": 1e-6} if row[0] == "Monomial" else c for c in CANDIDATES]
+        scores = evaluate(f"{dataset}/{row[0]}", partial(run, row[0], data, x), candidates, args, 2)
         row += summary(scores)
 print_table(["Filter", *(f"{d}, {part}" for d in args.datasets for part in ("val.", "test"))], rows)

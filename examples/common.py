@@ -42,6 +42,12 @@ def planetoid(name: str, root: Path) -> Data:
         )
 
 
+def existing(path: Path) -> Path:
+    if not path.exists():
+        sys.exit(f"{path} is missing. docs/results.md says where to get it; then give --root.")
+    return path
+
+
 def mean_and_spread(values: Iterable[float], digits: int = 1) -> str:
     values = list(values)
     spread = statistics.stdev(values) if len(values) > 1 else 0.0

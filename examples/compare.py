@@ -20,7 +20,7 @@ LAYERS = "v1", "v2", "v3", "GCN", "PyG-Cheb", "PyG-GCN"
 
 
 class DenseInput(TwoLayers):
-    """For PyG's layers: the same cheap sparse dropout, and then the dense tensor they need."""
+    """For PyG's ChebConv: the same cheap sparse dropout, and then the dense tensor it needs."""
 
     def drop_input(self, x: Tensor) -> Tensor:
         return super().drop_input(x).to_dense()
@@ -75,7 +75,9 @@ def main() -> None:
             runs = []
             for seed in range(args.seeds):
                 torch.manual_seed(seed)
-                model = (DenseInput if "PyG" in name else TwoLayers)(make, data, args.input_dropout)
+                model = (DenseInput if name == "PyG-Cheb" else TwoLayers)(
+                    make, data, args.input_dropout
+                )
                 runs.append(train(model, x, (graph,), data, args.epochs))
                 progress.update()
             rows.append(

@@ -1,6 +1,7 @@
 """Actor and Wisconsin, where neighbours differ: a learned filter beside GCN and an MLP."""
 
 from functools import partial
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import torch
@@ -34,7 +35,9 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     return fit_nodes(model, (data.x.to_sparse_csr(), data.edge_index), data, split, settings)
 
 
-args = task_parser(__doc__, ["Actor", "Wisconsin"], runs=10).parse_args()
+parser = task_parser(__doc__, ["Actor", "Wisconsin"], runs=10)
+parser.add_argument("--out", type=Path, default="runs", help="the folder for the picture")
+args = parser.parse_args()
 transform = Compose([ToUndirected(), NormalizeFeatures()])
 rows = [["DecoupledGNN"], ["PyG GCNConv"], ["MLP"]]
 figure, axes = plt.subplots(

@@ -15,7 +15,7 @@ from torch import Tensor
 from pyg_spectral import Eigenbasis, filters
 from pyg_spectral.nn import FilterProp
 
-from common import print_table
+from common import existing, print_table
 
 RESPONSES = {
     "low": lambda x: torch.exp(-10 * x**2),
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=100, help="crop the images, for a quick run")
     args = parser.parse_args()
 
-    grid = scipy.io.loadmat(args.root / "2Dgrid" / "raw" / "2Dgrid.mat")
+    grid = scipy.io.loadmat(existing(args.root / "2Dgrid" / "raw" / "2Dgrid.mat"))
     nodes = np.arange(10_000).reshape(100, 100)[: args.side, : args.side].flatten()
     edge_index = torch.from_numpy(np.stack(grid["A"][nodes][:, nodes].nonzero()))
     images, mask = torch.from_numpy(grid["F"][nodes]), torch.from_numpy(grid["mask"][nodes])

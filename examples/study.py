@@ -30,10 +30,11 @@ def task_parser(description: str, datasets: Iterable[str], runs: int) -> argpars
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
     parser.add_argument("--datasets", nargs="+", choices=list(datasets), default=list(datasets))
-    parser.add_argument("--runs", type=int, default=runs, help="how many seeds or splits")
+    parser.add_argument(
+        "--runs", type=int, choices=range(1, 11), default=runs, help="seeds or splits"
+    )
     parser.add_argument("--epochs", type=int, help="instead of the stored number")
     parser.add_argument("--tune", action="store_true", help="choose and store the settings anew")
-    parser.add_argument("--out", type=Path, default="runs", help="the folder for pictures")
     return parser
 
 

@@ -13,7 +13,7 @@ from torch_geometric.utils import dense_to_sparse
 
 from pyg_spectral import nn
 
-from common import mean_and_spread, print_table
+from common import existing, mean_and_spread, print_table
 from study import Score, Settings, evaluate, task_parser
 
 HISTORY, HORIZON = 12, 3  # in steps of five minutes
@@ -65,7 +65,7 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
 parser = task_parser(__doc__, ["Los-loop"], runs=3)
 parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
-raw = args.root / "los_loop" / "raw"
+raw = existing(args.root / "los_loop" / "raw")
 edge_index, edge_weight = dense_to_sparse(
     torch.from_numpy(np.loadtxt(raw / "los_adj.csv", "f", delimiter=","))
 )

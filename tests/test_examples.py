@@ -9,7 +9,7 @@ import matplotlib
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-QUICK = "--root {root} --epochs 2 --runs 1 --out {out}"
+QUICK = "--root {root} --epochs 2 --runs 1"
 # The folders of data that it needs, its arguments, and a line that it must print.
 RUNS = {
     "compare": ([], "--epochs 2 --seeds 2", r"`GCNConv` .* ± .* 1,184 .* \de-0[6-9]"),
@@ -19,7 +19,7 @@ RUNS = {
     "pictures": (["Cora"], "--root {root} --epochs 2 --out {out}", "cora.png"),
     "citation_filters": (["Cora"], f"{QUICK} --datasets Cora", r"PyG APPNP .* ±"),
     "deep_filters": (["minesweeper"], f"{QUICK} --datasets Minesweeper", r"PyG GCNConv .* ±"),
-    "heterophily": (["actor", "wisconsin"], QUICK, r"MLP .* ±"),
+    "heterophily": (["actor", "wisconsin"], QUICK + " --out {out}", r"MLP .* ±"),
     "proteins": (["PROTEINS"], f"{QUICK} --epochs 1", r"PyG GCNConv .* ±"),
     "traffic": (["los_loop"], f"{QUICK} --epochs 1 --windows 32", r"Last value .* \d\.\d+"),
 }

@@ -50,7 +50,8 @@ class Graph:
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
         if num_nodes is None:
             num_nodes = declared_size(edge_index) if degree is None else len(degree)
-        self._sized = num_nodes is not None  # otherwise `x` may bring more, isolated nodes
+        # Otherwise `x` may bring more, isolated nodes, and the edges are treated as plain ones.
+        self._sized = num_nodes is not None or kernel is not None
         topology = Topology(index, int(maybe_num_nodes(index, num_nodes)), kernel)
         if weight is not None:
             if weight.requires_grad:
@@ -67,14 +68,18 @@ class Graph:
         self._nodes = index.new_empty(topology.num_nodes, 0)  # a size that compiles as dynamic
 
     @classmethod
-    def from_data(cls, data: Data, *, weight_attr: str | None = "edge_weight") -> "Graph":
+    def from_data(
+        cls, data: Data, *, weight_attr: str | None = "edge_weight", kernel: str | None = None
+    ) -> "Graph":
         """The graph of a `Data` or a batch, with the degrees that `AddFullDegree` stored.
 
         A batch from `NeighborLoader` without those degrees is refused. So are degrees that
         no longer fit the edges.
         """
         edge_index, edge_weight = graph_of_data(data, weight_attr)
-        graph = cls(edge_index, edge_weight, data.num_nodes, degree=stored_degree(data))
+        graph = cls(
+            edge_index, edge_weight, data.num_nodes, degree=stored_degree(data), kernel=kernel
+        )
         if graph._degree is not None:
             check_current(
                 Edges(graph._edge_index, graph._edge_weight, graph.num_nodes, graph._degree), data

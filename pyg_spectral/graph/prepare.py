@@ -96,7 +96,7 @@ def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | N
     if num_nodes < graph.num_nodes or (graph._sized and num_nodes != graph.num_nodes):
         raise ValueError(
             f"The Graph has {graph.num_nodes} nodes, but the features have {num_nodes}. "
-            "Pass the features of this graph, with nodes along the layer's 'node_dim'."
+            "Give the Graph its num_nodes, and 'x' its nodes along the layer's 'node_dim'."
         )
     if edge_weight is None:
         return Edges(graph._edge_index, graph._edge_weight, num_nodes, graph._degree)

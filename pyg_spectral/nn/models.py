@@ -28,7 +28,9 @@ class Activation(torch.nn.Module):
     def __init__(self, act: Callable | None, act_first: bool, norm: Any, rate: float) -> None:
         super().__init__()
         self.act, self.act_first, self.norm, self.rate = act, act_first, norm, rate
-        self.norm_takes_batch = norm is not None and "batch" in signature(norm.forward).parameters
+        self.norm_takes_batch = (
+            hasattr(norm, "forward") and "batch" in signature(norm.forward).parameters
+        )
 
     def forward(self, x: Tensor, batch: OptTensor, batch_size: int | None) -> Tensor:
         if self.act is not None and self.act_first:

@@ -190,6 +190,7 @@ def test_a_step_never_waits_and_replays_in_a_cuda_graph(name, learned, layer_nam
         out = layer(x, graph, weight)
         return out.detach(), torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
 
+    torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         expected = step()
     torch.cuda.synchronize()

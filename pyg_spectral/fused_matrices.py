@@ -44,7 +44,7 @@ def _pieces(
     wide = as_matrix(x.contiguous())
     if count == 1 and recurrence == powers(1) and x.numel():  # no later step reads the term
         blocks = matrix.pattern.layout(transposed).product_blocks(matrix.csr(transposed), wide)
-        pieces: Iterator[tuple[int, slice, Tensor]] = ((0, *block) for block in blocks)
+        pieces = ((0, nodes, block) for nodes, block in blocks)
     else:
         each = terms(recycling_step(matrix, transposed, wide), recurrence, wide)
         last = islice(each, len(recurrence) + 1 - count, None)

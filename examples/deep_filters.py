@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE
 
 from pyg_spectral import filters
 from pyg_spectral.nn import ResidualGNN
@@ -33,7 +34,9 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     loops = settings["loops"]
     if name == "PyG GCNConv":
         model = ResidualGCN(*sizes, norm="batch_norm", filter=UNUSED, add_self_loops=loops)
-        return fit_nodes(model, (data.x, data.adj_t), data, split, settings, roc_auc)
+        return fit_nodes(
+            model, (data.x, getattr(data, "adj_t", data.edge_index)), data, split, settings, roc_auc
+        )
     # Each channel's filter starts as GCN's.
     filter = filters.Chebyshev(2, channels=settings["hidden"], init=lambda values: 1 - values)
     model = ResidualGNN(*sizes, norm="batch_norm", filter=filter, self_loops=float(loops))
@@ -44,8 +47,9 @@ torch.set_flush_denormal(True)  # weight decay makes many, and they are slow
 args = task_parser(__doc__, CANDIDATES, runs=3).parse_args()
 rows = [["ResidualGNN"], ["PyG GCNConv"]]
 for dataset in args.datasets:
-    # PyG's layer is several times faster with a sparse matrix.
-    data = ToSparseTensor(remove_edge_index=False)(HeterophilousGraphDataset(args.root, dataset)[0])
+    data = HeterophilousGraphDataset(args.root, dataset)[0]
+    if WITH_TORCH_SPARSE:  # PyG's layer then runs several times faster
+        data = ToSparseTensor(remove_edge_index=False)(data)
     if dataset == "Tolokers":  # Minesweeper's features are one-hot
         data.x = (data.x - data.x.mean(0)) / data.x.std(0)
     for row in rows:

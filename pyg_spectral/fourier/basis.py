@@ -12,6 +12,7 @@ from pyg_spectral.fourier.blocks import Blocks
 from pyg_spectral.fourier.solve import solve
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.formats import densified
 from pyg_spectral.graph.normalization import Recipe, working_dtype
 from pyg_spectral.graph.prepare import GraphLike, checked_edges, result_dtype
 from pyg_spectral.kernels.memory import require_memory
@@ -152,7 +153,7 @@ class Eigenbasis:
                 f"{list(x.shape)} and type {x.dtype}, on {x.device}. Pass a floating-point signal "
                 f"of this graph, with its {name} along dimension {dim}."
             )
-        moved = x.to_dense().movedim(dim, 0).to(working_dtype(x.dtype))
+        moved = densified(x).movedim(dim, 0).to(working_dtype(x.dtype))
         out = self._blocks.multiply(moved.unsqueeze(-1).flatten(1), transposed)
         return out.view(out.size(0), *moved.shape[1:]).movedim(0, dim).to(x.dtype).contiguous()
 

@@ -19,6 +19,11 @@ def is_matrix(value: Adj) -> bool:
     return is_torch_sparse_tensor(value)
 
 
+def densified(x: Tensor) -> Tensor:
+    # Under vmap, even a to_dense() that does nothing falls back to a loop.
+    return x if x.layout == torch.strided else x.to_dense()
+
+
 def is_rectangular(value: Any) -> bool:
     return is_matrix(value) and value.size(0) != value.size(1)
 
@@ -109,7 +114,7 @@ def _read_matrix(
             "ambiguous. Pass its transpose and keep the default flow."
         )
     target, source, values = sparse_entries(adj_t)
-    shape = adj_t.sizes() if isinstance(adj_t, SparseTensor) else list(adj_t.shape)
+    shape = [adj_t.size(0), adj_t.size(1)]
     if shape[0] != shape[1] or (num_nodes is not None and shape[0] != num_nodes):
         raise ValueError(
             f"The sparse adjacency has shape {shape}. It must be square, with a row for each "

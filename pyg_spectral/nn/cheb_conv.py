@@ -12,6 +12,7 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.fused_matrices import matrix_series, suits
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.formats import densified
 from pyg_spectral.graph.normalization import (
     Entries,
     Recipe,
@@ -135,7 +136,7 @@ class ChebConv(PolynomialLayer):
             return clenshaw(hop.step, recurrence, lambda k: (projected[k], None))
         if operator is not None and reorders and suits(operator, x, lins[0].weight):
             return matrix_series(operator, recurrence, torch.stack([lin.weight for lin in lins]), x)
-        each = terms(hop.step, recurrence, x.to_dense().to(working_dtype(dtype)))
+        each = terms(hop.step, recurrence, densified(x).to(working_dtype(dtype)))
         out = transform(lins[0], next(each), dtype)
         out = out if reorders else out.clone()  # a hook may have kept that tensor
         for lin, term in zip(lins[1:], each, strict=True):

@@ -10,7 +10,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_spectral.graph.checks import outside, violated
-from pyg_spectral.graph.formats import is_matrix, sparse_entries
+from pyg_spectral.graph.formats import densified, is_matrix, sparse_entries
 from pyg_spectral.graph.normalization import working_dtype
 from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
 from pyg_spectral.kernels.matrix import Matrix, Pattern
@@ -34,7 +34,7 @@ def read_features(x: object, node_dim: int) -> Tensor:
         )
     if not x.is_floating_point():
         raise ValueError(f"'x' must be of a floating-point type, but is {x.dtype}. Pass x.float().")
-    return x if x.dim() == 2 and (is_matrix(x) or x.layout == torch.strided) else x.to_dense()
+    return x if x.dim() == 2 and is_matrix(x) else densified(x)
 
 
 def check_linear(lin: Linear, x: Tensor) -> None:

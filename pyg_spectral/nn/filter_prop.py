@@ -11,6 +11,7 @@ from pyg_spectral.filters import Filter, Monomial
 from pyg_spectral.filters.expansion import Expansion, dual_frame
 from pyg_spectral.fused import fused_series
 from pyg_spectral.graph.checks import check_options
+from pyg_spectral.graph.formats import densified
 from pyg_spectral.graph.normalization import Recipe, working_dtype
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.features import read_features
@@ -68,7 +69,7 @@ class FilterLayer(PolynomialLayer):
         )
 
     def _filter(self, expansion: Expansion, hop: Hop, x: Tensor) -> Tensor:
-        x = x.to_dense().to(working_dtype(x.dtype))
+        x = densified(x).to(working_dtype(x.dtype))
         coefficients = expansion.as_bank().to(x)
         if hop.operator is None:
             return join_bank(series(hop.step, expansion.recurrence, coefficients, x))

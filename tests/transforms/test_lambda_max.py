@@ -19,7 +19,7 @@ def test_it_puts_the_layers_spectrum_at_one(normalization, symmetric, n):
     layer = ChebConv(n, n, 2, normalization, bias=False).double()
     layer.load_state_dict({"lins.0.weight": torch.eye(n), "lins.1.weight": torch.eye(n)})
     scaled = layer(torch.eye(n).double(), index, weight, lambda_max=data.lambda_max)
-    assert float(torch.linalg.eigvals(scaled).abs().max()) == pytest.approx(2, rel=1e-5)
+    assert float(torch.linalg.eigvals(scaled.detach()).abs().max()) == pytest.approx(2, rel=1e-5)
 
 
 def test_in_a_batch_with_an_edgeless_graph():

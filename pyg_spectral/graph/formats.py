@@ -114,7 +114,8 @@ def _read_matrix(
             "ambiguous. Pass its transpose and keep the default flow."
         )
     target, source, values = sparse_entries(adj_t)
-    shape = [adj_t.size(0), adj_t.size(1)]
+    # The test tells TorchScript which of the two types it has.
+    shape = list(adj_t.shape) if isinstance(adj_t, Tensor) else [adj_t.size(0), adj_t.size(1)]
     if shape[0] != shape[1] or (num_nodes is not None and shape[0] != num_nodes):
         raise ValueError(
             f"The sparse adjacency has shape {shape}. It must be square, with a row for each "

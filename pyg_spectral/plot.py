@@ -13,13 +13,14 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_spectral.filters import Filter, Free
+from pyg_spectral.filters.base import bank_shape, bank_size
 from pyg_spectral.filters.expansion import chebyshev_expansion
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
 from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, TermProp
 from pyg_spectral.nn.base import SpectralLayer
+from pyg_spectral.nn.filter_checks import polynomial_degree
 from pyg_spectral.nn.filter_prop import FilterLayer
-from pyg_spectral.nn.filtering import bank_size, polynomial_degree
 
 __all__ = ["eigenvector", "impulse_response", "response", "signal", "spectrum"]
 
@@ -230,7 +231,7 @@ def impulse_response(
     else:
         layer: Any = FilterProp(source, degree=degree) if isinstance(source, Filter) else source
         if isinstance(layer, FilterProp):
-            width = (1, *layer.filter.shape)[-1]
+            _, width = bank_shape(layer.filter)
         else:
             width = (layer.lins[0] if isinstance(layer, ChebConv) else layer.lin).in_channels
         graph = (basis,) if isinstance(layer, FourierConv) else (edge_index, edge_weight)

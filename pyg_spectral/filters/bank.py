@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.base import Filter, as_eigenvalues
+from pyg_spectral.filters.base import Filter, as_eigenvalues, bank_shape, bank_size
 from pyg_spectral.filters.free import Free
 from pyg_spectral.graph.checks import check_count
 
@@ -39,7 +39,7 @@ class Bank(Filter):
             )
         degrees = [f.degree for f in members if f.degree is not None]
         super().__init__(
-            shape=(sum(map(_outputs, members)), channels.pop() if channels else 1),
+            shape=(sum(map(bank_size, members)), channels.pop() if channels else 1),
             degree=max(degrees) if len(degrees) == len(members) else None,
             lambda_max=ends.pop() if ends else None,
         )
@@ -57,13 +57,9 @@ class Bank(Filter):
         joined = []
         for member, part in zip(self.filters, parts, strict=True):
             leading = part.shape[: part.dim() - len(member.shape)]
-            part = part.reshape(*leading, *(1, 1, *member.shape)[-2:])
+            part = part.reshape(*leading, *bank_shape(member))
             joined.append(part.expand(*part.shape[:-1], self.shape[1]))
         return torch.cat(joined, dim=-2)
-
-
-def _outputs(member: Filter) -> int:
-    return member.shape[0] if len(member.shape) == 2 else 1
 
 
 class Wavelets(Filter):

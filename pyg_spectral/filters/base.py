@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_spectral.filters.expansion import Expansion, chebyshev_expansion, chebyshev_nodes, project
 from pyg_spectral.graph.checks import check_count, violated
+from pyg_spectral.graph.normalization import working_dtype
 
 
 class Filter(torch.nn.Module):
@@ -116,10 +117,20 @@ def reset_within(module: torch.nn.Module) -> None:
             reset_within(child)
 
 
+def bank_shape(filter: Filter) -> tuple[int, int]:
+    """`filter.shape` as `(bank, channels)`, with 1 for an axis that it lacks."""
+    *_, bank, channels = 1, 1, *filter.shape
+    return bank, channels
+
+
+def bank_size(filter: Filter) -> int:
+    return bank_shape(filter)[0]
+
+
 def as_eigenvalues(eigenvalues: Tensor | float) -> Tensor:
     """A floating tensor of at least float32, from whatever holds the λ."""
     eigenvalues = torch.as_tensor(eigenvalues)
-    return eigenvalues.to(torch.promote_types(eigenvalues.dtype, torch.float32))
+    return eigenvalues.to(working_dtype(eigenvalues.dtype))
 
 
 def channel_shape(channels: int | None) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from pyg_spectral.filters.base import Filter, channel_shape
 from pyg_spectral.filters.linear import Init, low_pass, spread
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.normalization import working_dtype
 
 
 class Free(Filter):
@@ -58,7 +59,7 @@ class Free(Filter):
 
     def gains(self, rank: Tensor, space: Tensor) -> Tensor:
         """The factor of each mode, `[modes, *shape]`, from a basis's `rank` and `space`."""
-        theta = self.theta.to(torch.promote_types(self.theta.dtype, torch.float32))
+        theta = self.theta.to(working_dtype(self.theta.dtype))
         present = (rank <= self.k).to(theta.dtype).view(-1, *[1] * len(self.shape))
         own = theta.index_select(0, rank.clamp(max=self.k)) * present
         total, count = (scatter(part, space, 0, rank.size(0)) for part in (own, present))

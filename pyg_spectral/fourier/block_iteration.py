@@ -13,8 +13,6 @@ from tqdm.auto import tqdm
 
 from pyg_spectral.fourier.problem import CONVERGED, Problem, require_block
 from pyg_spectral.fused import fused_series
-from pyg_spectral.kernels.handles import to_handle
-from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.operator import Operator
 
 _MOST_DEGREE = 400
@@ -49,9 +47,8 @@ def _orthonormal(block: Tensor) -> Tensor:
         if smallest < 1e-12:
             break
         block = block @ (scale[:, None] * torch.linalg.cholesky(cosines, upper=True).inverse())
-        if (
-            smallest > 0.1
-        ):  # otherwise the error is about 1e-16 / smallest, and a second pass mends it
+        # The error is about 1e-16 / smallest. If that is large, a second pass mends it.
+        if smallest > 0.1:
             return block
     return torch.linalg.qr(block).Q.contiguous()
 
@@ -107,9 +104,8 @@ def block_iteration(
 def _mapped(laplacian: scipy.sparse.csr_array, centre: float, radius: float) -> Operator:
     """`(L - centre·I) / radius` in float32."""
     entries = (laplacian - centre * scipy.sparse.eye_array(laplacian.shape[0])).tocoo()
-    pattern = Pattern(torch.from_numpy(entries.row), torch.from_numpy(entries.col), entries.shape)
-    matrix = Matrix(pattern, torch.from_numpy(entries.data / radius).float())
-    return Operator(to_handle(matrix), entries.shape)
+    row, col, values = map(torch.from_numpy, (entries.row, entries.col, entries.data / radius))
+    return Operator.of(row, col, values.float(), entries.shape)
 
 
 def _correction(

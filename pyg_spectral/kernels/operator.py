@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_spectral.kernels.handles import blank_handle, from_handle, opaque, to_handle
 from pyg_spectral.kernels.layout import Update
-from pyg_spectral.kernels.matrix import Matrix
+from pyg_spectral.kernels.matrix import Matrix, Pattern
 
 
 def as_matrix(x: Tensor) -> Tensor:
@@ -21,6 +21,12 @@ class Operator(NamedTuple):
     shape: tuple[int, int]  # as applied, so after any transposition
     transposed: bool = False
     values: Tensor | None = None  # only where they need a gradient
+
+    @staticmethod
+    def of(row: Tensor, col: Tensor, values: Tensor, shape: tuple[int, int]) -> "Operator":
+        """The matrix with these entries. The caller has checked the indices and gives them up."""
+        handle = to_handle(Matrix(Pattern(row, col, shape), values))
+        return Operator(handle, shape, values=values if values.requires_grad else None)
 
     @staticmethod
     def bind(

@@ -12,8 +12,7 @@ from torch_geometric.typing import Adj, SparseTensor
 from pyg_spectral.graph.checks import outside, violated
 from pyg_spectral.graph.formats import densified, is_matrix, sparse_entries
 from pyg_spectral.graph.normalization import working_dtype
-from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
-from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.handles import needs_plain_ops
 from pyg_spectral.kernels.operator import Operator
 
 
@@ -90,23 +89,23 @@ def transform_all(lins: Sequence[Linear], x: Tensor, dtype: torch.dtype) -> list
 
 
 @torch.compiler.disable
-def as_operator(matrix: Adj, dtype: torch.dtype, name: str) -> Operator:
-    """A sparse matrix of any shape, checked, for the kernels."""
+def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows, columns and values of a sparse matrix of any shape."""
     row, col, values = sparse_entries(matrix)
-    shape = matrix.size(0), matrix.size(1)
+    shape = [matrix.size(0), matrix.size(1)]
     for index, size in zip((row, col), shape, strict=True):
-        message = f"{name} has an index outside its shape {list(shape)}"
+        message = f"{name} has an index outside its shape {shape}"
         if violated(outside(index, size), message):
             raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
-    values = torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
-    # Copies, since the transpose is sorted only in the backward pass.
-    pattern = Pattern(_private(row), _private(col), shape)
-    handle = to_handle(Matrix(pattern, values))
-    return Operator(handle, shape, values=values if values.requires_grad else None)
+    return row, col, torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
 
 
-def _private(index: Tensor) -> Tensor:
-    return index.clone() if index.dtype == torch.int32 else index
+@torch.compiler.disable
+def as_operator(matrix: Adj, dtype: torch.dtype, name: str) -> Operator:
+    row, col, values = checked_entries(matrix, dtype, name)
+    # The transpose is sorted only in the backward pass, so the kernel needs its own indices.
+    row, col = (index.clone() if index.dtype == torch.int32 else index for index in (row, col))
+    return Operator.of(row, col, values, (matrix.size(0), matrix.size(1)))
 
 
 def widens(lin: Linear, x: Tensor) -> bool:

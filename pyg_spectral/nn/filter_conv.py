@@ -9,11 +9,12 @@ from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.filters import Filter
+from pyg_spectral.filters.base import bank_size
 from pyg_spectral.filters.expansion import Expansion
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.features import check_linear, read_features, transform, widens
+from pyg_spectral.nn.filter_checks import check_channels
 from pyg_spectral.nn.filter_prop import FilterLayer
-from pyg_spectral.nn.filtering import bank_size, check_channels
 from pyg_spectral.nn.polynomial_layer import Hop
 
 

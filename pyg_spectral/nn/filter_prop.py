@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.filters import Filter, Monomial
+from pyg_spectral.filters.base import bank_size
 from pyg_spectral.filters.expansion import Expansion, dual_frame
 from pyg_spectral.fused import fused_series
 from pyg_spectral.graph.checks import check_options
@@ -15,7 +16,7 @@ from pyg_spectral.graph.formats import densified
 from pyg_spectral.graph.normalization import Recipe, working_dtype
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.features import read_features
-from pyg_spectral.nn.filtering import bank_size, check_channels, join_bank, polynomial_degree
+from pyg_spectral.nn.filter_checks import check_channels, polynomial_degree
 from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
 from pyg_spectral.polynomial import adjoint_series, series
 
@@ -72,8 +73,10 @@ class FilterLayer(PolynomialLayer):
         x = densified(x).to(working_dtype(x.dtype))
         coefficients = expansion.as_bank().to(x)
         if hop.operator is None:
-            return join_bank(series(hop.step, expansion.recurrence, coefficients, x))
-        return join_bank(fused_series(hop.operator, expansion.recurrence, coefficients, x))
+            bank = series(hop.step, expansion.recurrence, coefficients, x)
+        else:
+            bank = fused_series(hop.operator, expansion.recurrence, coefficients, x)
+        return bank.squeeze(0) if bank.size(0) == 1 else torch.cat(bank.unbind(0), dim=-1)
 
     def _describe(self) -> str:
         degree = "" if self.degree is None else f", degree={self.degree}"

@@ -10,7 +10,7 @@ from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.fused_matrices import matrix_series, suits
-from pyg_spectral.graph.formats import is_rectangular, sparse_entries
+from pyg_spectral.graph.formats import is_rectangular
 from pyg_spectral.graph.normalization import (
     Recipe,
     keeps_edges,
@@ -24,6 +24,7 @@ from pyg_spectral.nn.base import finish
 from pyg_spectral.nn.features import (
     as_operator,
     check_linear,
+    checked_entries,
     is_plain,
     read_features,
     transform,
@@ -130,17 +131,14 @@ class GCNConv(PolynomialLayer):
                 f"{x.size(self.node_dim)} nodes of 'x', and the default flow."
             )
         h = transform(self.lin, x, x.dtype)
-        operator = as_operator(adj_t, h.dtype, "The sparse adjacency")
+        name = "The sparse adjacency"
         if self._fuses():
-            return finish(
-                self._fused(partial(self._nodes_first, operator.__matmul__), h), self.bias, x.dtype
-            )
-        row, col, values = sparse_entries(adj_t)
-        index, weight = (
-            torch.stack([col, row]).long(),
-            values if values is None else values.to(h.dtype),
-        )
-        out = self.propagate(index, x=h, edge_weight=weight, size=operator.shape[::-1])
+            operator = as_operator(adj_t, h.dtype, name)
+            out = self._fused(partial(self._nodes_first, operator.__matmul__), h)
+        else:
+            row, col, weight = checked_entries(adj_t, h.dtype, name)
+            index, size = torch.stack([col, row]).long(), (adj_t.size(1), adj_t.size(0))
+            out = self.propagate(index, x=h, edge_weight=weight, size=size)
         return finish(out, self.bias, x.dtype)
 
     def _scripted(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> Tensor:

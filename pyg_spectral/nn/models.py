@@ -12,13 +12,12 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.resolver import activation_resolver, normalization_resolver
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.filters.base import Filter, reset_within
+from pyg_spectral.filters.base import Filter, bank_size, reset_within
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.features import check_linear, read_features, transform
 from pyg_spectral.nn.filter_conv import FilterConv
 from pyg_spectral.nn.filter_prop import FilterProp
-from pyg_spectral.nn.filtering import bank_size
 from pyg_spectral.nn.sparse_dropout import dropout
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from pyg_spectral.filters import Filter
 from pyg_spectral.filters.expansion import project
 from pyg_spectral.graph.normalization import working_dtype
-from pyg_spectral.nn.filtering import check_channels, polynomial_degree
+from pyg_spectral.nn.filter_checks import check_channels, polynomial_degree
 
 
 class TermProp(torch.nn.Module):

@@ -1,7 +1,4 @@
-"""What the layers that take a `Filter` share: its checks, and the shape of its output."""
-
-import torch
-from torch import Tensor
+"""What the layers check of a `Filter`."""
 
 from pyg_spectral.filters import Filter, Free
 from pyg_spectral.graph.checks import check_count
@@ -43,12 +40,3 @@ def check_channels(filter: Filter, channels: int) -> None:
             f"The filter has {filter.shape[-1]} channels, but acts on {channels}. "
             f"Build it with channels={channels}, or without for a shared response."
         )
-
-
-def bank_size(filter: Filter) -> int:
-    return filter.shape[0] if len(filter.shape) == 2 else 1
-
-
-def join_bank(outputs: Tensor) -> Tensor:
-    """`[bank, ..., channels]` as `[..., bank · channels]`."""
-    return outputs.squeeze(0) if outputs.size(0) == 1 else torch.cat(outputs.unbind(0), dim=-1)

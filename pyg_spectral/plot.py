@@ -115,7 +115,9 @@ def _response(
 
 @torch.no_grad()
 def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
-    """The length of a signal's part in each eigenspace, which no solver's choice affects.
+    r"""$\|U_\lambda^T x\|$, the length of a signal's part in each eigenspace.
+
+    No solver's choice of signs or rotations affects it.
 
     Args:
         x: `[nodes]`, or `[nodes, channels]` for the length over all channels.
@@ -205,7 +207,7 @@ def impulse_response(
     pos: Tensor | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Where a filter or a layer spreads a signal that is 1 at `node`, drawn as by `signal`.
+    r"""$g(L) e_i$: where a filter or a layer spreads an impulse, drawn as by `signal`.
 
     Args:
         source: A filter, or a layer, which gets the impulse in every input channel.

@@ -31,7 +31,7 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
         assert (tmp_path / "response.png").exists()
 
 
-def test_the_reference_lists_exactly_the_public_names():
+def test_the_reference_gives_each_public_name_with_its_formula_and_shapes():
     public = {
         f"{module.__name__}.{name}": getattr(module, name)
         for module in (pyg_spectral, filters, nn, plot, transforms)
@@ -40,6 +40,9 @@ def test_the_reference_lists_exactly_the_public_names():
     }
     assert set(re.findall(r"::: (\S+)", (ROOT / "docs/reference.md").read_text())) == set(public)
     assert all(thing.__doc__ for thing in public.values())
+    for name, thing in public.items():
+        if not re.search(r"plot\.|convert|required_hops", name):  # these return no tensor
+            assert "$" in thing.__doc__ and "Shapes:" in thing.__doc__, name
 
 
 def test_the_table_of_filters_is_complete():

@@ -18,6 +18,10 @@ class Bank(Filter):
     Args:
         filters: The members. They may be of different kinds, and banks themselves.
         lambda_max: As in `Filter`. By default, the members' common value.
+
+    Shapes:
+        Eigenvalues `[...]` give `[..., bank, channels]`, with one channel unless a member has
+        more.
     """
 
     def __init__(self, filters: Iterable[Filter], *, lambda_max: float | None = None) -> None:
@@ -65,12 +69,18 @@ class Bank(Filter):
 class Wavelets(Filter):
     r"""A tight frame of Meyer's kind: a low-pass and `scales` bands, with $\sum_b g_b^2 = 1$.
 
-    Each band is an octave above the last, and the top one peaks at $\lambda_{max}$. The
-    outputs keep a signal's energy, and `FilterProp.synthesize` restores it from them.
+    $$g_b = \sin\phi_b \cos\phi_{b+1}, \qquad \phi_b = \frac{\pi}{2} (3 u_b^2 - 2 u_b^3)$$
+
+    Here $u_b = 2^{scales + 1 - b} \lambda / \lambda_{max} - 1$, clipped to [0, 1], except that
+    $u_0 = 1$. So each band is an octave above the last, and the top one peaks at
+    $\lambda_{max}$. The outputs keep a signal's energy, and `FilterProp.synthesize` restores it.
 
     Args:
         scales: The number of bands. The bank has `scales + 1` members.
         lambda_max: As in `Filter`.
+
+    Shapes:
+        Eigenvalues `[...]` give `[..., scales + 1, 1]`.
     """
 
     lives_on_interval = True

@@ -11,9 +11,7 @@ from pyg_spectral.graph.normalization import working_dtype
 
 
 class Filter(torch.nn.Module):
-    """A response `g(λ)`. A subclass needs only `forward`, written with torch operations.
-
-    `forward(eigenvalues)` takes the unscaled λ, and returns `eigenvalues.shape + shape`.
+    r"""A response $g(\lambda)$. A subclass needs only `forward`, written with torch operations.
 
     Args:
         shape: `()` for one response, `(channels,)` for one to each output channel, or
@@ -22,6 +20,9 @@ class Filter(torch.nn.Module):
         lambda_max: The end of the interval `[0, lambda_max]` on which the response is
             defined or approximated. Left unset it is 2, and a layer refuses a Laplacian
             whose spectrum may be larger.
+
+    Shapes:
+        `forward` takes the unscaled eigenvalues, `[...]`, and returns `[..., *shape]`.
     """
 
     # Whether the response itself, and not only its approximation, depends on the interval.

@@ -43,7 +43,17 @@ def _reflected(number: Tensor) -> Tensor:
 
 
 class Heat(ClosedForm):
-    r"""Heat diffusion for a time `t`: $g(\lambda) = e^{-|t| \lambda}$."""
+    r"""Heat diffusion: $g(\lambda) = e^{-|t| \lambda}$.
+
+    Args:
+        t: The time.
+        learnable: Whether `t` is a parameter or a buffer.
+        lambda_max: As in `Filter`.
+
+    Shapes:
+        `t` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
+        `[..., channels]`.
+    """
 
     t: Tensor
 
@@ -60,6 +70,15 @@ class Tikhonov(ClosedForm):
     r"""Denoising: $g(\lambda) = 1 / (1 + |\tau| \lambda)$.
 
     Its output $y$ minimises $\|y - x\|^2 + |\tau|\, y^T L y$.
+
+    Args:
+        tau: The weight of smoothness.
+        learnable: Whether `tau` is a parameter or a buffer.
+        lambda_max: As in `Filter`.
+
+    Shapes:
+        `tau` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
+        `[..., channels]`.
     """
 
     tau: Tensor
@@ -76,7 +95,14 @@ class Tikhonov(ClosedForm):
 class PPR(ClosedForm):
     r"""Personalised PageRank, the limit of APPNP: $g = \alpha / (\alpha + (1 - \alpha) \lambda)$.
 
-    `alpha`, the chance of a restart, lies in (0, 1]. A learned one is reflected at both ends.
+    Args:
+        alpha: The chance of a restart, in (0, 1]. A learned one is reflected at both ends.
+        learnable: Whether `alpha` is a parameter or a buffer.
+        lambda_max: As in `Filter`.
+
+    Shapes:
+        `alpha` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
+        `[..., channels]`.
     """
 
     alpha: Tensor
@@ -107,6 +133,10 @@ class BandPass(ClosedForm):
             gradient, so the default is 0.02 if the edges are learnable, and 0 otherwise.
         learnable: Whether the edges are parameters.
         lambda_max: As in `Filter`.
+
+    Shapes:
+        Each edge is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
+        `[..., channels]`.
     """
 
     def __init__(
@@ -149,7 +179,9 @@ class BandPass(ClosedForm):
 
 
 class Function(Filter):
-    """Any callable as a response. The parameters of an `nn.Module` are learned.
+    r"""Any callable $f$ as a response: $g(\lambda) = f(\lambda)$.
+
+    The parameters of an `nn.Module` are learned.
 
     Args:
         response: Maps a column of eigenvalues, `[count, 1]`, to `[count, 1]`, or to
@@ -157,6 +189,9 @@ class Function(Filter):
             The column is float64, or of the type of a module's parameters.
         channels: The number of responses, if there is one for each output channel.
         lambda_max: As in `Filter`.
+
+    Shapes:
+        Eigenvalues `[...]` give `[...]`, or `[..., channels]`.
     """
 
     def __init__(

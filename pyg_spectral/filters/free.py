@@ -23,6 +23,9 @@ class Free(Filter):
         channels: Gives each output channel a θ of its own.
         init: `k + 1` values, or a response to sample at even steps over [0, 2].
         learnable: Whether `theta` is a parameter or a buffer.
+
+    Shapes:
+        `theta` is `[k + 1]`, or `[k + 1, channels]`.
     """
 
     theta: Tensor

@@ -18,6 +18,10 @@ class ChebyshevInterpolant(LinearFilter):
 
     The $\lambda_j$ are the `degree + 1` Chebyshev nodes of $[0, \lambda_{max}]$, ascending.
     The arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     degree: int
@@ -42,6 +46,10 @@ class Bernstein(LinearFilter):
     Here $u = \lambda/\lambda_{max}$, and $K$ is the degree. It costs $K$ sparse products.
     `nonnegative=True` uses $\max(\theta_k, 0)$, as BernNet does, so that $g \ge 0$.
     The other arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     degree: int
@@ -93,6 +101,10 @@ class Spline(LinearFilter):
     The $B_k$ are `size` cubic B-splines on even knots over $[0, \lambda_{max}]$. Unlike
     `Free`, it is a function of λ, and so carries over between graphs.
     The other arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[size]`, or `[size, channels]`. Eigenvalues `[...]` give `[...]`, or
+        `[..., channels]`.
     """
 
     def __init__(

@@ -41,6 +41,10 @@ class Monomial(RecurrentFilter):
         channels: Gives each output channel coefficients of its own.
         init: The coefficients, `[degree + 1]` or `[degree + 1, channels]`, or a response to fit.
         learnable: Whether `coefficients` is a parameter or a buffer.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     lives_on_interval = False
@@ -65,6 +69,10 @@ class GPR(RecurrentFilter):
 
     By default these are the powers of the normalised adjacency, with equal weights.
     The arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     def _default(self) -> Tensor:
@@ -75,6 +83,10 @@ class Chebyshev(RecurrentFilter):
     r"""Hammond et al., 2011: $g(\lambda) = \sum_k \theta_k T_k(2\lambda/\lambda_{max} - 1)$.
 
     The arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     def _recurrence(self) -> Recurrence:
@@ -91,6 +103,10 @@ class Jacobi(RecurrentFilter):
 
     `alpha` and `beta` exceed -1, and `alpha = beta = 0` gives Legendre's polynomials.
     The other arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
     """
 
     def __init__(

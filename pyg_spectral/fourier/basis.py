@@ -53,15 +53,18 @@ def compute(
 
 
 class Eigenbasis:
-    """Eigenvalues and orthonormal eigenvectors of a Laplacian, `L U = U Λ`.
+    r"""Eigenvalues and orthonormal eigenvectors of a Laplacian: $L U = U \Lambda$.
 
     Build one with `from_graph` or `from_data`. In a batch, modes follow graph by graph.
 
     Attributes:
-        values: The eigenvalues, `[modes]`, ascending within each graph.
+        values: The eigenvalues, ascending within each graph.
         mode_batch: The graph of each mode.
         rank: 0 in the null space, then 1, 2, … within each graph.
         space: Equal for modes of one eigenspace of one graph, and below `num_modes`.
+
+    Shapes:
+        $U$ is `[num_nodes, num_modes]`, and each attribute above is `[num_modes]`.
     """
 
     @torch.inference_mode(False)

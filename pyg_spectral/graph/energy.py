@@ -20,15 +20,16 @@ def dirichlet_energy(
     r"""$x^T L x$ for each column of `x`. It is differentiable in `x` and the weights.
 
     Args:
-        x: `[nodes]` or `[..., nodes, channels]`.
+        x: The signals, as columns.
         edge_index: The graph, in any format that `normalize` takes.
         edge_weight: One weight for each edge.
         batch: The graph of each node, for one result to a graph.
         normalization: As in `normalize`.
         self_loops: As in `normalize`.
 
-    Returns:
-        `x` without its node axis, or with `batch`, with graphs along it.
+    Shapes:
+        `x` `[..., nodes, channels]` gives `[..., channels]`, or with `batch`,
+        `[..., graphs, channels]`. `[nodes]` gives `[]`, or `[graphs]`.
     """
     check_options(normalization, self_loops)
     columns = _nodes_first(x)
@@ -52,7 +53,11 @@ def rayleigh_quotient(
 ) -> Tensor:
     r"""$x^T L x / x^T x$: the mean frequency of each column of `x`, and 0 for a zero column.
 
-    The arguments and shapes are those of `dirichlet_energy`.
+    The arguments are those of `dirichlet_energy`.
+
+    Shapes:
+        `x` `[..., nodes, channels]` gives `[..., channels]`, or with `batch`,
+        `[..., graphs, channels]`.
     """
     energy = dirichlet_energy(
         x, edge_index, edge_weight, batch=batch, normalization=normalization, self_loops=self_loops

@@ -20,6 +20,8 @@ from pyg_spectral.kernels.handles import to_handle
 class Graph:
     """A private copy of a graph, accepted wherever `edge_index` is.
 
+    It stands for the matrix whose $A_{ij}$ is the total weight of the edges from $j$ to $i$.
+
     A plain `edge_index` is prepared once too, but is compared with a copy at every
     call. A `Graph` cannot change, so it skips that and never waits for a GPU.
 
@@ -32,6 +34,9 @@ class Graph:
             `[nodes]` with loops not counted, or the table that `AddFullDegree` stores.
         kernel: `"triton"`, `"sparse"` (torch's sparse product) or `None` for the
             device's default.
+
+    Shapes:
+        $A$ is `[num_nodes, num_nodes]`, with `num_edges` entries.
     """
 
     @torch.inference_mode(False)

@@ -55,8 +55,9 @@ def normalize(
         flow: `"source_to_target"` or `"target_to_source"`.
         dtype: The type of the result. By default that of floating weights, or torch's.
 
-    Returns:
-        `edge_index` and `edge_weight`: the non-loop edges as given, then the diagonal.
+    Shapes:
+        The result is an `edge_index` `[2, entries]` and an `edge_weight` `[entries]`: the
+        non-loop edges as given, then one diagonal entry for each node.
     """
     check_options(normalization, self_loops)
     if flow not in ("source_to_target", "target_to_source"):

@@ -157,8 +157,12 @@ class ResidualGNN(FilterModel):
     $$H \leftarrow H + \sigma(\mathrm{norm}(g_l(L) H W_l + H V_l))$$
 
     Each of the `num_layers` layers, `model.convs`, trains its own copy of the filter. The
-    arguments and shapes are those of `DecoupledGNN`. Pass a `norm`, such as `"batch_norm"`,
-    for more than a few layers.
+    arguments are those of `DecoupledGNN`. Pass a `norm`, such as `"batch_norm"`, for more
+    than a few layers.
+
+    Shapes:
+        `x` `[nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]` give
+        `[nodes, out_channels]`.
     """
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:

@@ -18,7 +18,8 @@ class PolyConv(FilterConv):
         **kwargs: The options of `FilterConv`.
 
     Shapes:
-        As for `FilterConv`.
+        `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
+        `[edges]` give `[..., nodes, out_channels]`.
     """
 
     def __init__(self, in_channels: int, out_channels: int, degree: int, **kwargs: Any) -> None:

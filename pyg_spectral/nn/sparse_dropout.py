@@ -13,6 +13,8 @@ _LEVELS = 1 << 16
 def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
     """`torch.nn.functional.dropout`, for sparse features too.
 
+    Each value becomes 0 with the chance $p$, and $x / (1 - p)$ otherwise.
+
     It draws for the stored values only, which on Cora are one in eighty. On a CPU it
     rounds `p` to a multiple of 2⁻¹⁶, and draws several times faster than torch does.
 
@@ -20,6 +22,9 @@ def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
         x: A dense tensor, a torch COO, CSR or CSC matrix, or a `SparseTensor`.
         p: The chance of zeroing a value.
         training: `False` returns `x`.
+
+    Shapes:
+        The result has the shape and format of `x`.
     """
     if not 0 <= p <= 1:
         raise ValueError(f"'p' is a probability, but is {p}.")

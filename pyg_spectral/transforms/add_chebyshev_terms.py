@@ -29,8 +29,7 @@ from pyg_spectral.transforms.stored_terms import Header, StoredTerms, block_path
 class AddChebyshevTerms(GraphTransform):
     r"""Store $T_k(L - I) X$ for $k \le degree$, from whose rows `TermProp` learns any filter.
 
-    `data.terms` is `[nodes, degree + 1, features]`: a tensor, or with `path` a
-    `StoredTerms`. The graph must be undirected, with its spectrum in [0, 2].
+    The graph must be undirected, with its spectrum in [0, 2].
 
     Args:
         degree: The highest degree of the filters to be learned.
@@ -41,6 +40,10 @@ class AddChebyshevTerms(GraphTransform):
         self_loops: As in `normalize`.
         weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the terms under.
+
+    Shapes:
+        `data.x` `[nodes, features]` gives `data.terms` `[nodes, degree + 1, features]`: a
+        tensor, or with `path` a `StoredTerms`.
     """
 
     def __init__(

@@ -7,7 +7,7 @@ from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
 class AddEigenbasis(GraphTransform):
-    """Solve for an undirected graph's eigenbasis, to be read by `Eigenbasis.from_data`.
+    r"""Solve $L U = U \Lambda$ for an undirected graph, to be read by `Eigenbasis.from_data`.
 
     Graphs of any sizes then batch in a `DataLoader`. Apply it after every transform that
     changes the graph. The basis is float64 if `data.x` is, and float32 otherwise.
@@ -18,6 +18,10 @@ class AddEigenbasis(GraphTransform):
         self_loops: As in `normalize`.
         weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the basis under.
+
+    Shapes:
+        `data.eigenbasis` is a dictionary of tensors. It holds $U$, `[nodes, modes]`, as one
+        block for each connected component.
     """
 
     def __init__(

@@ -8,14 +8,17 @@ from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
 class AddFullDegree(GraphTransform):
-    """Store an undirected graph's degrees, for `Graph.from_data` to find in its samples.
+    r"""Store an undirected graph's degrees, for `Graph.from_data` to find in its samples.
 
-    `data.full_degree` is `[nodes, 4]`: each node's degree without loops, the weight and
-    number of its loops, and its number of edges. Loaders slice it like any node attribute.
+    For node $i$ these are $\sum_{j \ne i} A_{ij}$, $A_{ii}$, its number of loops and its number
+    of edges. Loaders slice them like any node attribute.
     Apply it to the full graph, after every transform that changes the edges.
 
     Args:
         weight_attr: The attribute that holds the edge weights, if any.
+
+    Shapes:
+        `data.full_degree` is `[nodes, 4]`.
     """
 
     def __init__(self, *, weight_attr: str | None = "edge_weight") -> None:

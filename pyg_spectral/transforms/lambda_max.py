@@ -15,16 +15,19 @@ _DENSE_FALLBACK_NODES = 3000
 
 
 class LambdaMax(GraphTransform):
-    """Store the Laplacian's largest eigenvalue as `data.lambda_max`, for `ChebConv`.
+    r"""Store $\lambda_{max} = \max_i |\lambda_i(L)|$, for `ChebConv`.
 
     Unlike PyG's `LaplacianLambdaMax`, it has the layer's defaults and reads the layer's
-    weights. On a directed graph it gives the largest modulus.
+    weights. The graph may be directed.
 
     Args:
         normalization: The layer's: `"sym"`, `"rw"` or `None`.
         self_loops: `None` as in `ChebConv`. For a filter's `lambda_max`, pass its layer's.
         weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the value under.
+
+    Shapes:
+        `data.lambda_max` is a number, which a loader batches into `[graphs]`.
     """
 
     def __init__(

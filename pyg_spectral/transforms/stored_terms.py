@@ -80,10 +80,14 @@ def new_block(path: Path, header: Header) -> Iterator[Tensor]:
 
 
 class StoredTerms(Tensor):
-    """A `[nodes, degree + 1, features]` tensor that stays on disk until it is indexed by node.
+    """The terms $T_k(L - I) X$, as a tensor that stays on disk until it is indexed by node.
 
     `AddChebyshevTerms(path=...)` makes one. PyG's `subgraph` and loaders slice it like any
     node attribute, and a worker process receives only its path. It takes no other operation.
+
+    Shapes:
+        It is `[nodes, degree + 1, features]`, and an index of `[rows]` gives a plain tensor of
+        `[rows, degree + 1, features]`.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]

@@ -63,7 +63,7 @@ def run(layer: str, settings: Settings, fold: int) -> Score:
     return best
 
 
-args = task_parser(__doc__, ["PROTEINS"], runs=10).parse_args()
+args = task_parser(__doc__, [], runs=10).parse_args()
 dataset = TUDataset(args.root, "PROTEINS", transform=AddEigenbasis(k=32))
 splits = StratifiedKFold(10, shuffle=True, random_state=0).split(dataset.y, dataset.y)
 folds = [list(dataset[held_out]) for _, held_out in splits]

@@ -27,14 +27,18 @@ class Score(NamedTuple):
 
 
 def task_parser(description: str, datasets: Iterable[str], runs: int) -> argparse.ArgumentParser:
+    """`datasets` are those to choose from: none, if the task has only one."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
-    parser.add_argument("--datasets", nargs="+", choices=list(datasets), default=list(datasets))
+    if datasets := list(datasets):
+        parser.add_argument("--datasets", nargs="+", choices=datasets, default=datasets)
     parser.add_argument(
         "--runs", type=int, choices=range(1, 11), default=runs, help="seeds or splits"
     )
-    parser.add_argument("--epochs", type=int, help="instead of the stored number")
-    parser.add_argument("--tune", action="store_true", help="choose and store the settings anew")
+    # Settings chosen in a shortened run must not replace the stored ones.
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--epochs", type=int, help="instead of the stored number")
+    mode.add_argument("--tune", action="store_true", help="choose and store the settings anew")
     return parser
 
 

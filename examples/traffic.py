@@ -62,7 +62,7 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
     return Score(-error(model, *validation), -error(model, *test), model)
 
 
-parser = task_parser(__doc__, ["Los-loop"], runs=3)
+parser = task_parser(__doc__, [], runs=3)
 parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
 raw = existing(args.root / "los_loop" / "raw")

@@ -47,7 +47,9 @@ def response(
     Args:
         source: What to draw.
         basis: Draw at these eigenvalues, as points. `Free` needs it.
-        lambda_max: The end of the axis, and the value that a `ChebConv` is called with.
+        lambda_max: The end of the axis, and the value that a `ChebConv` is called with. By
+            default it is the filter's, or 2, which bounds a normalised Laplacian only.
+            `transforms.LambdaMax` finds where a graph's spectrum really ends.
         label: The entry in the legend.
         ax: The axes to draw into.
     """
@@ -55,7 +57,7 @@ def response(
     parts = [(label, source)]
     if not isinstance(source, kinds):
         layers = [(path, m) for path, m in source.named_modules() if isinstance(m, kinds[1:])]
-        parts = [(path if label is None else f"{label} {path}", layer) for path, layer in layers]
+        parts = [(_legend_entry(label, path, layer), layer) for path, layer in layers]
     if not parts:
         raise TypeError(
             f"{type(source).__name__} holds no filter or layer of pyg_spectral's. "
@@ -84,6 +86,12 @@ def response(
     if ax.get_legend_handles_labels()[1]:
         ax.legend()
     return ax
+
+
+def _legend_entry(label: str | None, path: str, layer: torch.nn.Module) -> str:
+    # torch.compile adds `_orig_mod`, and matplotlib hides what starts with an underscore.
+    name = path.replace("_orig_mod.", "").lstrip("_")
+    return " ".join(filter(None, [label, name, "(gain)" if isinstance(layer, ChebConv) else None]))
 
 
 def _response(

@@ -45,6 +45,14 @@ def test_a_model_shows_each_layer(ax):
     assert ax.get_legend_handles_labels()[1] == ["convs.0", "convs.1"]
 
 
+def test_the_legend_survives_compiling_and_marks_gains(ax):
+    model = torch.nn.ModuleDict({"_first": GCNConv(2, 2), "second": ChebConv(2, 2, 2)})
+    plot.response(torch.compile(model), label="A", ax=ax)
+    plot.response(torch.compile(model), ax=ax)
+    entries = ["A first", "A second (gain)", "first", "second (gain)"]
+    assert ax.get_legend_handles_labels()[1] == entries
+
+
 def test_the_spectrum_of_an_eigenvector_is_one_line(ax):
     plot.spectrum(2 * BASIS.vectors[:, 3], BASIS, ax=ax)
     np.testing.assert_allclose(ax.lines[0].get_ydata(), 2 * np.eye(9)[3], atol=1e-5)

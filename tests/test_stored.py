@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch_geometric.data import Batch, InMemoryDataset
 
-from pyg_spectral import Eigenbasis, Graph
+from pyg_spectral import Eigenbasis, Graph, filters, nn
 from pyg_spectral.transforms import AddChebyshevTerms, AddEigenbasis, AddFullDegree
 
 import oracle
@@ -33,6 +33,15 @@ def test_state_dicts(name, dataset):
     layer, sample = case.layer(), Sample(data.edge_index, data.edge_weight, data.num_nodes)
     layer.load_state_dict(LAYER_FILE[name]["state"])
     assert_close(layer(data.x, *case.graph(sample)), LAYER_FILE[name]["output"])
+
+
+@pytest.mark.parametrize("name", ["DecoupledGNN", "ResidualGNN"])
+def test_state_dicts_of_models(name, dataset):
+    stored, data = torch.load(STORED / "models-1.pt", weights_only=True)[name], dataset[0]
+    bank = filters.Bank([filters.GPR(2), filters.Chebyshev(2)])
+    model = getattr(nn, name)(-1, 4, 2, 2, act="prelu", norm="batch_norm", filter=bank)
+    model.double().eval().load_state_dict(stored["state"])
+    assert_close(model(data.x, data.edge_index, data.edge_weight), stored["output"])
 
 
 def test_eigenbases(dataset):

@@ -38,43 +38,41 @@ def read_features(x: object, node_dim: int) -> Tensor:
 
 def check_linear(lin: Linear, x: Tensor) -> None:
     """Size a lazy layer, and say what is wrong if `x` does not fit."""
-    if type(lin) is not Linear or torch.jit.is_tracing():
-        return
-    if isinstance(lin.weight, UninitializedParameter):
+    if type(lin) is Linear and isinstance(lin.weight, UninitializedParameter):
         lin(torch.empty(0, x.size(-1), dtype=x.dtype, device=x.device))
-    if _is_affine(lin) and lin.weight.size(1) != x.size(-1):
+    if is_plain(lin):
+        check_weight(lin.weight, x)
+
+
+def check_weight(weight: Tensor, x: Tensor) -> None:
+    if torch.jit.is_tracing():
+        return
+    if weight.size(1) != x.size(-1):
         raise ValueError(
             f"'x' has {x.size(-1)} features (shape {list(x.shape)}), but the layer takes "
-            f"{lin.weight.size(1)}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
+            f"{weight.size(1)}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
         )
-    if (
-        is_plain(lin)
-        and lin.weight.dtype != x.dtype
-        and not torch.is_autocast_enabled(x.device.type)
-    ):
+    if weight.dtype != x.dtype and not torch.is_autocast_enabled(x.device.type):
         raise ValueError(
-            f"'x' is {x.dtype}, but the layer's weights are {lin.weight.dtype}. "
-            f"Pass x.to({lin.weight.dtype}), or convert the model."
+            f"'x' is {x.dtype}, but the layer's weights are {weight.dtype}. "
+            f"Pass x.to({weight.dtype}), or convert the model."
         )
 
 
 def is_plain(lin: Linear) -> bool:
     """Whether `lin` is nothing but its matrix, so that it may be reordered or merged."""
-    return _is_affine(lin) and lin.bias is None
-
-
-def _is_affine(lin: Linear) -> bool:
     hooks = lin._forward_hooks, lin._forward_pre_hooks, lin._backward_hooks, lin._backward_pre_hooks
-    return type(lin) is Linear and "forward" not in lin.__dict__ and not any(hooks)
+    return (
+        type(lin) is Linear and lin.bias is None and "forward" not in vars(lin) and not any(hooks)
+    )
 
 
 def transform(lin: Linear, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
     if x.layout == torch.strided:
         return lin(x.to(dtype)).to(working_dtype(dtype))
-    if _is_affine(lin) and not needs_plain_ops():
-        (out,) = transform_all([lin], x, dtype)
-        return out if lin.bias is None else out + lin.bias
+    if is_plain(lin) and not needs_plain_ops():
+        return transform_all([lin], x, dtype)[0]
     return transform(lin, x.to_dense(), dtype)
 
 

@@ -20,6 +20,13 @@ from pyg_spectral.nn.filter_checks import check_channels, polynomial_degree
 from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
 from pyg_spectral.polynomial import adjoint_series, series
 
+# Options of PyG's GCNConv and APPNP that users bring along.
+_INSTEAD = {
+    "cached": "Leave it out: a graph is always prepared once.",
+    "add_self_loops": "Pass self_loops=1 to add them, or self_loops=0 not to.",
+    "normalize": "Pass normalization='sym' or 'rw', or None for the Laplacian D - A.",
+}
+
 
 class FilterLayer(PolynomialLayer):
     def __init__(
@@ -31,6 +38,9 @@ class FilterLayer(PolynomialLayer):
         self_loops: float | None = 1.0,
         **kwargs: Any,
     ) -> None:
+        for name, fix in _INSTEAD.items():
+            if name in kwargs:
+                raise TypeError(f"A filter layer has no option {name!r}. {fix}")
         super().__init__(**kwargs)
         polynomial_degree(filter, degree)
         check_options(normalization, self_loops)

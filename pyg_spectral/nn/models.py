@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from inspect import signature
 from typing import Any
 
 import torch
@@ -15,36 +14,14 @@ from torch_geometric.typing import OptTensor
 from pyg_spectral.filters.base import Filter, bank_size, reset_within
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.features import check_linear, read_features, transform
 from pyg_spectral.nn.filter_conv import FilterConv
 from pyg_spectral.nn.filter_prop import FilterProp
-from pyg_spectral.nn.sparse_dropout import dropout
-
-
-class Activation(torch.nn.Module):
-    """Normalisation, nonlinearity and dropout, as they follow each of `BasicGNN`'s layers."""
-
-    def __init__(self, act: Callable | None, act_first: bool, norm: Any, rate: float) -> None:
-        super().__init__()
-        self.act, self.act_first, self.norm, self.rate = act, act_first, norm, rate
-        self.norm_takes_batch = (
-            hasattr(norm, "forward") and "batch" in signature(norm.forward).parameters
-        )
-
-    def forward(self, x: Tensor, batch: OptTensor, batch_size: int | None) -> Tensor:
-        if self.act is not None and self.act_first:
-            x = self.act(x)
-        if self.norm is not None:
-            x = self.norm(x, batch, batch_size) if self.norm_takes_batch else self.norm(x)
-        if self.act is not None and not self.act_first:
-            x = self.act(x)
-        return dropout(x, self.rate, self.training)
+from pyg_spectral.nn.model_parts import Activation, Dropout, Encoder, InputDropout
 
 
 class FilterModel(torch.nn.Module):
     supports_edge_weight = True
     supports_edge_attr = False
-    encoder: Linear
 
     def __init__(
         self,
@@ -58,6 +35,7 @@ class FilterModel(torch.nn.Module):
         act_kwargs: dict[str, Any] | None = None,
         norm: str | Callable | None = None,
         norm_kwargs: dict[str, Any] | None = None,
+        jk: None = None,
         *,
         filter: Filter,
         input_dropout: float = 0.0,
@@ -66,24 +44,25 @@ class FilterModel(torch.nn.Module):
     ) -> None:
         super().__init__()
         check_count("num_layers", num_layers, 1)
+        if jk is not None:
+            raise ValueError(
+                f"jk={jk!r} is not supported. Leave it out: a filter already weighs every hop, "
+                "and ResidualGNN sums the outputs of all its layers."
+            )
         self.in_channels, self.hidden_channels = in_channels, hidden_channels
         self.out_channels = hidden_channels if out_channels is None else out_channels
         self.num_layers = num_layers
-        self.input_dropout, self.filter_dropout = input_dropout, filter_dropout
+        self.input_dropout = InputDropout(input_dropout)
+        self.dropout, self.filter_dropout = Dropout(dropout), Dropout(filter_dropout)
         nonlinearity = activation_resolver(act, **(act_kwargs or {}))
         norm = normalization_resolver(norm, hidden_channels, **(norm_kwargs or {}))
-        self._build(Activation(nonlinearity, act_first, norm, dropout), filter, kwargs)
+        self._build(Activation(nonlinearity, act_first, norm), filter, kwargs)
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def reset_parameters(self) -> None:
         reset_within(self)
-
-    def _encode(self, x: Tensor) -> Tensor:
-        x = read_features(dropout(x, self.input_dropout, self.training), -2)
-        check_linear(self.encoder, x)
-        return transform(self.encoder, x, x.dtype).to(x.dtype)
 
     def __repr__(self) -> str:
         name = type(self).__name__
@@ -111,6 +90,7 @@ class DecoupledGNN(FilterModel):
         act_kwargs: Its arguments.
         norm: The normalisation, by name or as a module.
         norm_kwargs: Its arguments.
+        jk: `None` only.
         filter: The response. The model trains a copy, `model.prop.filter`. A bank's
             outputs are merged by a linear map.
         input_dropout: The dropout on `x`, which may be sparse.
@@ -119,13 +99,13 @@ class DecoupledGNN(FilterModel):
 
     Shapes:
         `x` `[nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]` give
-        `[nodes, out_channels]`. `batch` and `batch_size` go to the normalisation, and
-        `edge_attr` is ignored.
+        `[nodes, out_channels]`. As in `BasicGNN`, `edge_attr`, `batch` and `batch_size` may
+        follow. The first is ignored, and the others go to the normalisation.
     """
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:
         sizes = [*[self.hidden_channels] * (self.num_layers - 1), self.out_channels]
-        self.encoder = Linear(self.in_channels, sizes[0])
+        self.encoder = Encoder(self.in_channels, sizes[0])
         self.lins = ModuleList(Linear(self.hidden_channels, size) for size in sizes[1:])
         self.activations = ModuleList(deepcopy(activation) for _ in self.lins)
         self.prop = self.init_prop(deepcopy(filter), **options)
@@ -144,11 +124,10 @@ class DecoupledGNN(FilterModel):
         batch: OptTensor = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        x = self._encode(x)
+        x = self.encoder(self.input_dropout(x))
         for activation, lin in zip(self.activations, self.lins, strict=True):
-            x = lin(activation(x, batch, batch_size))
-        x = dropout(x, self.filter_dropout, self.training)
-        return self.merge(self.prop(x, edge_index, edge_weight))
+            x = lin(self.dropout(activation(x, batch, batch_size)))
+        return self.merge(self.prop(self.filter_dropout(x), edge_index, edge_weight))
 
 
 class ResidualGNN(FilterModel):
@@ -167,7 +146,7 @@ class ResidualGNN(FilterModel):
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:
         hidden, layers = self.hidden_channels, range(self.num_layers)
-        self.encoder = Linear(self.in_channels, hidden)
+        self.encoder = Encoder(self.in_channels, hidden)
         self.convs = ModuleList(
             self.init_conv(hidden, hidden, deepcopy(filter), **options) for _ in layers
         )
@@ -191,9 +170,9 @@ class ResidualGNN(FilterModel):
         batch: OptTensor = None,
         batch_size: int | None = None,
     ) -> Tensor:
-        x = self._encode(x)
+        x = self.encoder(self.input_dropout(x))
         layers = zip(self.convs, self.merges, self.lins, self.activations, strict=True)
         for conv, merge, lin, activation in layers:
-            filtered = conv(dropout(x, self.filter_dropout, self.training), edge_index, edge_weight)
-            x = x + activation(merge(filtered) + lin(x), batch, batch_size)
+            filtered = conv(self.filter_dropout(x), edge_index, edge_weight)
+            x = x + self.dropout(activation(merge(filtered) + lin(x), batch, batch_size))
         return self.decoder(x)

@@ -1,0 +1,62 @@
+"""The steps around a model's filters. Each is a module, since `to_hetero` traces the rest."""
+
+from collections.abc import Callable
+from inspect import signature
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.filters.base import reset_within
+from pyg_spectral.graph.formats import densified
+from pyg_spectral.kernels.handles import needs_plain_ops
+from pyg_spectral.nn.features import check_weight, read_features, transform_all
+from pyg_spectral.nn.sparse_dropout import dropout
+
+
+class Dropout(torch.nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p, self.training)
+
+
+class InputDropout(Dropout):
+    """The first step, so it also checks the features."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(read_features(x, -2))
+
+
+class Encoder(Linear):
+    """A linear map of dense or sparse features."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_weight(self.weight, x)
+        if x.layout == torch.strided or needs_plain_ops():
+            return F.linear(densified(x), self.weight, self.bias).to(x.dtype)
+        return (transform_all([self], x, x.dtype)[0] + self.bias).to(x.dtype)
+
+
+class Activation(torch.nn.Module):
+    """Normalisation and nonlinearity, as they follow each of `BasicGNN`'s layers."""
+
+    def __init__(self, act: Callable | None, act_first: bool, norm: Any) -> None:
+        super().__init__()
+        self.act, self.act_first, self.norm = act, act_first, norm
+        self.norm_takes_batch = (
+            hasattr(norm, "forward") and "batch" in signature(norm.forward).parameters
+        )
+
+    def reset_parameters(self) -> None:
+        reset_within(self)
+
+    def forward(self, x: Tensor, batch: OptTensor, batch_size: int | None) -> Tensor:
+        if self.act is not None and self.act_first:
+            x = self.act(x)
+        if self.norm is not None:
+            x = self.norm(x, batch, batch_size) if self.norm_takes_batch else self.norm(x)
+        if self.act is not None and not self.act_first:
+            x = self.act(x)
+        return x

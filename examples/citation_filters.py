@@ -1,5 +1,6 @@
 """Every learnable basis on the citation graphs' public split, beside PyG's GCN and APPNP."""
 
+import statistics
 from functools import partial
 
 import torch
@@ -10,16 +11,28 @@ from pyg_spectral import filters
 from pyg_spectral.nn import DecoupledGNN
 
 from baselines import APPNP, GCN, UNUSED
-from common import CITATION_GRAPHS, planetoid, print_table
+from common import planetoid, print_table
 from study import Score, Settings, evaluate, fit_nodes, summary, task_parser
 
 BASES = "Monomial", "GPR", "Chebyshev", "ChebyshevInterpolant", "Bernstein", "Jacobi", "Spline"
-SHARED = {"epochs": 200, "lr": 0.03, "filter_lr": 1e-3}
-CANDIDATES = [
-    SHARED | {"alpha": 0.1, "input_dropout": 0.5, "filter_dropout": 0.5, "weight_decay": 5e-4},
-    SHARED | {"alpha": 0.1, "input_dropout": 0.8, "filter_dropout": 0.0, "weight_decay": 5e-4},
-    SHARED | {"alpha": 0.2, "input_dropout": 0.5, "filter_dropout": 0.0, "weight_decay": 2e-3},
+BASELINES = "PyG GCNConv", "PyG APPNP"
+USUAL = {"epochs": 200, "lr": 0.03, "filter_lr": 1e-3, "alpha": 0.1, "weight_decay": 5e-4}
+USUAL |= {"input_dropout": 0.5, "dropout": 0.5, "filter_dropout": 0.0}
+HEAVY = USUAL | {"input_dropout": 0.8, "dropout": 0.8}
+SHORT = [
+    USUAL | {"filter_dropout": 0.5},
+    USUAL | {"input_dropout": 0.8},
+    USUAL | {"alpha": 0.2, "weight_decay": 2e-3},
 ]
+CANDIDATES = {
+    "Cora": [
+        HEAVY | {"epochs": 400, "weight_decay": 1e-3},
+        HEAVY | {"epochs": 600, "weight_decay": 3e-4, "input_dropout": 0.9},
+        HEAVY | {"epochs": 800},
+    ],
+    "CiteSeer": [*SHORT, USUAL | {"alpha": 0.15, "weight_decay": 2e-3}, HEAVY | {"alpha": 0.15}],
+    "PubMed": SHORT,
+}
 
 
 def appnp_response(alpha: float, eigenvalues: Tensor) -> Tensor:
@@ -30,8 +43,8 @@ def appnp_response(alpha: float, eigenvalues: Tensor) -> Tensor:
 def build(name: str, data: Data, settings: Settings) -> torch.nn.Module:
     features, classes = data.num_features, int(data.y.max()) + 1
     if name == "PyG GCNConv":
-        return GCN(features, 64, classes, 0.5, settings["input_dropout"])
-    sizes = features, 64, 2, classes, 0.5
+        return GCN(features, 64, classes, settings["dropout"], settings["input_dropout"])
+    sizes = features, 64, 2, classes, settings["dropout"]
     rates = {key: settings[key] for key in ("input_dropout", "filter_dropout")}
     if name == "PyG APPNP":
         return APPNP(*sizes, filter=UNUSED, alpha=settings["alpha"], **rates)
@@ -43,14 +56,24 @@ def run(name: str, data: Data, x: Tensor, settings: Settings, seed: int) -> Scor
     return fit_nodes(build(name, data, settings), (x, data.edge_index), data, None, settings)
 
 
-args = task_parser(__doc__, CITATION_GRAPHS, runs=10).parse_args()
-rows = [[name] for name in (*BASES, "PyG GCNConv", "PyG APPNP")]
+parser = task_parser(__doc__, CANDIDATES, runs=10)
+parser.add_argument("--models", nargs="+", choices=BASES + BASELINES, default=BASES + BASELINES)
+args = parser.parse_args()
+rows, winners = [[name] for name in args.models], []
 for dataset in args.datasets:
     data = planetoid(dataset, args.root)
-    x = data.x.to_sparse_csr()
+    x, means = data.x.to_sparse_csr(), {}
     for row in rows:
-        # A step in the weight of λ¹⁰ moves the response a thousandfold.
-        candidates = [c | {"filter_lr": 1e-6} if row[0] == "Monomial" else c for c in CANDIDATES]
-        scores = evaluate(f"{dataset}/{row[0]}", partial(run, row[0], data, x), candidates, args, 2)
+        name, candidates = row[0], CANDIDATES[dataset]
+        if name == "Monomial":  # a step in the weight of λ¹⁰ moves the response a thousandfold
+            candidates = [candidate | {"filter_lr": 1e-6} for candidate in candidates]
+        scores = evaluate(f"{dataset}/{name}", partial(run, name, data, x), candidates, args, 2)
         row += summary(scores)
+        means[name] = [statistics.mean(score[part] for score in scores) for part in (0, 1)]
+    if bases := [name for name in means if name in BASES]:
+        best = max(bases, key=lambda name: means[name][0])
+        winners.append(
+            f"{dataset}: {best} is best on validation, and tests at {means[best][1]:.2f}"
+        )
 print_table(["Filter", *(f"{d}, {part}" for d in args.datasets for part in ("val.", "test"))], rows)
+print("", *winners, sep="\n")

@@ -50,8 +50,8 @@ def existing(path: Path) -> Path:
 
 def mean_and_spread(values: Iterable[float], digits: int = 1) -> str:
     values = list(values)
-    spread = statistics.stdev(values) if len(values) > 1 else 0.0
-    return f"{statistics.mean(values):.{digits}f} ± {spread:.{digits}f}"
+    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{spread}"
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

@@ -15,16 +15,16 @@ from baselines import UNUSED, ResidualGCN
 from common import print_table
 from study import Score, Settings, evaluate, fit_nodes, roc_auc, summary, task_parser
 
-MINESWEEPER = {"layers": 14, "hidden": 32, "lr": 0.02, "epochs": 800, "weight_decay": 3e-4}
-TOLOKERS = {"layers": 4, "hidden": 32, "lr": 0.02, "epochs": 500, "loops": True}
+MINESWEEPER = {"hidden": 32, "lr": 0.02, "epochs": 800, "weight_decay": 3e-4, "loops": False}
+TOLOKERS = {"hidden": 32, "lr": 0.02, "weight_decay": 1e-4, "loops": True}
 CANDIDATES = {
     "Minesweeper": [
-        MINESWEEPER | {"dropout": 0.4, "loops": False},
-        MINESWEEPER | {"dropout": 0.2, "loops": True},
+        MINESWEEPER | {"layers": 14, "dropout": 0.4},
+        MINESWEEPER | {"layers": 26, "dropout": 0.3},
     ],
     "Tolokers": [
-        TOLOKERS | {"dropout": 0.2, "weight_decay": 0.0},
-        TOLOKERS | {"dropout": 0.4, "weight_decay": 1e-4},
+        TOLOKERS | {"layers": 4, "dropout": 0.4, "epochs": 500},
+        TOLOKERS | {"layers": 8, "dropout": 0.3, "epochs": 400},
     ],
 }
 

@@ -11,6 +11,7 @@ from torch_geometric.transforms import Compose, NormalizeFeatures, ToUndirected
 
 from pyg_spectral import filters, plot
 from pyg_spectral.nn import DecoupledGNN
+from pyg_spectral.transforms import LambdaMax
 
 from baselines import GCN
 from common import print_table
@@ -26,11 +27,10 @@ CANDIDATES = [
 def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     if name == "PyG GCNConv":
         model = GCN(data.num_features, 64, 5, 0.5, 0.2)
-    else:  # the filter starts as the identity, which is the MLP
-        learnable = name != "MLP"
-        filter = filters.ChebyshevInterpolant(
-            4 * learnable, init=torch.ones_like, learnable=learnable
-        )
+    else:
+        # The learned filter starts as the identity, where the MLP's stays.
+        filter = filters.ChebyshevInterpolant(4, init=torch.ones_like)
+        filter = filters.Monomial(0, learnable=False) if name == "MLP" else filter
         model = DecoupledGNN(data.num_features, 64, 2, 5, 0.5, filter=filter, input_dropout=0.2)
     return fit_nodes(model, (data.x.to_sparse_csr(), data.edge_index), data, split, settings)
 
@@ -38,7 +38,7 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
 parser = task_parser(__doc__, ["Actor", "Wisconsin"], runs=10)
 parser.add_argument("--out", type=Path, default="runs", help="the folder for the picture")
 args = parser.parse_args()
-transform = Compose([ToUndirected(), NormalizeFeatures()])
+transform = Compose([ToUndirected(), NormalizeFeatures(), LambdaMax(self_loops=1.0)])
 rows = [["DecoupledGNN"], ["PyG GCNConv"], ["MLP"]]
 figure, axes = plt.subplots(
     1, len(args.datasets), figsize=(8, 3), layout="constrained", squeeze=False
@@ -48,10 +48,14 @@ for dataset, ax in zip(args.datasets, axes[0], strict=True):
         (Actor(args.root / "actor") if dataset == "Actor" else WebKB(args.root, dataset))[0]
     )
     for row in rows:
-        scores = evaluate(f"{dataset}/{row[0]}", partial(run, row[0], data), CANDIDATES, args, 2)
+        # One split's validation nodes are another's test nodes, so each is tuned by itself.
+        name, train, scores = f"{dataset}/{row[0]}", partial(run, row[0], data), []
+        for split in range(args.runs):
+            scores += evaluate(f"{name}, split {split}", train, CANDIDATES, args, runs=[split])
         row += summary(scores)
         for score in scores if row is rows[0] else ():
-            plot.response(score.model.prop, ax=ax).set_title(f"{dataset}: a curve for each split")
+            plot.response(score.model.prop, lambda_max=data.lambda_max, ax=ax)
+    ax.set_title(f"{dataset}: a curve for each split")
 print_table(["Model", *(f"{d}, {part}" for d in args.datasets for part in ("val.", "test"))], rows)
 args.out.mkdir(parents=True, exist_ok=True)
 figure.savefig(args.out / "heterophily.png", dpi=110)

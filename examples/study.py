@@ -5,7 +5,7 @@ import copy
 import json
 import statistics
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,13 +48,14 @@ def evaluate(
     candidates: list[Settings],
     args: argparse.Namespace,
     tuning_runs: int = 1,
+    runs: Sequence[int] | None = None,
 ) -> list[Score]:
     """`run(settings, number)` for each run, with the settings stored as `dataset/model`.
 
     With `--tune`, the candidate with the best validation score on the first runs is stored.
     """
     dataset, model = name.split("/")
-    path = Path(__file__).parent / "settings" / f"{dataset}.json"
+    path, runs = Path(__file__).parent / "settings" / f"{dataset}.json", runs or range(args.runs)
 
     def seeded(settings: Settings, number: int) -> Score:
         torch.manual_seed(number)
@@ -62,14 +63,14 @@ def evaluate(
 
     stored, scores = json.loads(path.read_text()) if path.exists() else {}, []
     if args.tune:
-        trials = [[seeded(c, number) for number in range(tuning_runs)] for c in candidates]
+        trials = [[seeded(c, number) for number in runs[:tuning_runs]] for c in candidates]
         means = [statistics.mean(score.validation for score in trial) for trial in trials]
         print(f"{name}: validation {[round(mean, 2) for mean in means]}", file=sys.stderr)
         best = means.index(max(means))
         stored[model], scores = candidates[best], trials[best]
         lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items()]
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    scores += [seeded(stored[model], number) for number in range(len(scores), args.runs)]
+    scores += [seeded(stored[model], number) for number in runs[len(scores) :]]
     print(name, *summary(scores), file=sys.stderr)
     return scores
 

@@ -17,7 +17,11 @@ from common import existing, mean_and_spread, print_table
 from study import Score, Settings, evaluate, task_parser
 
 HISTORY, HORIZON = 12, 3  # in steps of five minutes
-LAYERS = {"ChebConv": nn.ChebConv, "PyG ChebConv": pyg.ChebConv}
+LAYERS = {
+    "ChebConv": partial(nn.ChebConv, K=3),
+    "PyG ChebConv": partial(pyg.ChebConv, K=3),
+    "No graph (K=1)": partial(nn.ChebConv, K=1),
+}
 CANDIDATES = [{"epochs": 3, "lr": 3e-3, "hidden": 16}]
 
 
@@ -26,7 +30,7 @@ class Forecaster(torch.nn.Module):
 
     def __init__(self, layer: str, hidden: int) -> None:
         super().__init__()
-        self.embed, self.conv = torch.nn.Linear(2, hidden), LAYERS[layer](hidden, hidden, 3)
+        self.embed, self.conv = torch.nn.Linear(2, hidden), LAYERS[layer](hidden, hidden)
         self.head = torch.nn.Linear(HISTORY * hidden, 1)
 
     def forward(self, history: Tensor) -> Tensor:

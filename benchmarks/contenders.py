@@ -40,27 +40,31 @@ def on_edges(
     )
 
 
+def normalised_csr(graph: Data) -> Tensor:
+    index, weight = gcn_norm(graph.edge_index, graph.edge_weight, graph.num_nodes)
+    return torch.sparse_coo_tensor(index.flip(0), weight, graph.size()).to_sparse_csr()
+
+
+def normalised_sparse_tensor(graph: Data) -> SparseTensor:
+    index, weight = gcn_norm(graph.edge_index, graph.edge_weight, graph.num_nodes)
+    return SparseTensor(row=index[1], col=index[0], value=weight, sparse_sizes=graph.size())
+
+
 def gcn(graph: Data, x: Tensor) -> Contenders:
-    size, n = (x.size(-1), x.size(-1)), graph.num_nodes
+    size = x.size(-1), x.size(-1)
 
-    def prenormalised(build: Callable[[Tensor, Tensor], object]) -> Step:
-        adjacency = build(*gcn_norm(graph.edge_index, graph.edge_weight, n))
-        return training_step(seeded(pyg.GCNConv, *size, normalize=False).to(x.device), x, adjacency)
-
-    def csr(index: Tensor, weight: Tensor) -> Tensor:
-        return torch.sparse_coo_tensor(index.flip(0), weight, (n, n)).to_sparse_csr()
-
-    def sparse_tensor(index: Tensor, weight: Tensor) -> SparseTensor:
-        return SparseTensor(row=index[1], col=index[0], value=weight, sparse_sizes=(n, n))
+    def prenormalised(build: Callable[[Data], object]) -> Step:
+        layer = seeded(pyg.GCNConv, *size, normalize=False).to(x.device)
+        return training_step(layer, x, build(graph))
 
     found = {
         "ours": on_edges(seeded(nn.GCNConv, *size), x, graph),
         "PyG": on_edges(seeded(pyg.GCNConv, *size), x, graph),
         "PyG cached": on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph),
-        "PyG CSR": lambda: prenormalised(csr),
+        "PyG CSR": lambda: prenormalised(normalised_csr),
     }
     if WITH_TORCH_SPARSE:
-        found["PyG SparseTensor"] = lambda: prenormalised(sparse_tensor)
+        found["PyG SparseTensor"] = lambda: prenormalised(normalised_sparse_tensor)
     found["PyG compiled"] = on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph, True)
     return found
 
@@ -72,6 +76,11 @@ def cheb(graph: Data, x: Tensor, terms: int = 4) -> Contenders:
         "PyG": on_edges(seeded(pyg.ChebConv, *size), x, graph),
         "PyG compiled": on_edges(seeded(pyg.ChebConv, *size), x, graph, True),
     }
+
+
+def sparse_appnp(graph: Data, x: Tensor) -> Callable[[], Step]:
+    layer = pyg.APPNP(10, 0.1, normalize=False)
+    return lambda: training_step(layer, x, normalised_sparse_tensor(graph))
 
 
 def only(contenders: Contenders, *names: str) -> Contenders:

@@ -13,7 +13,16 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import dropout_edge
 from tqdm.auto import tqdm
 
-from benchmarks.contenders import SPARSE_PEERS, cheb, features, gcn, on_edges, only, seeded
+from benchmarks.contenders import (
+    SPARSE_PEERS,
+    cheb,
+    features,
+    gcn,
+    on_edges,
+    only,
+    seeded,
+    sparse_appnp,
+)
 from benchmarks.graphs import Graphs
 from benchmarks.measure import Result, Step, milliseconds, race, table, training_step
 from pyg_spectral import convert, filters, nn
@@ -119,6 +128,9 @@ def learnable_filter(graphs: Graphs) -> Iterator[Target]:
             found = race(ours | {"APPNP": appnp}, 3)
             what = "Cached `APPNP(K=10)` / learnable Chebyshev filter of degree 10"
             yield ratio(what, name, found["APPNP"], found["ours"], least=speedup)
+            found = race(ours | {"APPNP": sparse_appnp(graph, x)})
+            what = "`APPNP(K=10)` on a pre-normalised SparseTensor / that filter"
+            yield ratio(what, name, found["APPNP"], found["ours"], least=1)
         found = race(ours | bare_products(graph, x), agree=False)
         bare = min(found["fresh"], found["reused"], key=lambda result: result.seconds)
         yield ratio("That filter / its 20 bare products", name, found["ours"], bare, most=overhead)

@@ -22,15 +22,18 @@ CANDIDATES = [
     for lr in (0.01, 0.05)
     for decay in (5e-5, 5e-4)
 ]
+# The learned filter starts as the identity, where the MLP's stays. Each model trains a copy.
+FILTERS = {
+    "DecoupledGNN": filters.ChebyshevInterpolant(4, init=torch.ones_like),
+    "MLP": filters.Monomial(0, learnable=False),
+}
 
 
 def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     if name == "PyG GCNConv":
         model = GCN(data.num_features, 64, 5, 0.5, 0.2)
     else:
-        # The learned filter starts as the identity, where the MLP's stays.
-        filter = filters.ChebyshevInterpolant(4, init=torch.ones_like)
-        filter = filters.Monomial(0, learnable=False) if name == "MLP" else filter
+        filter = FILTERS[name]
         model = DecoupledGNN(data.num_features, 64, 2, 5, 0.5, filter=filter, input_dropout=0.2)
     return fit_nodes(model, (data.x.to_sparse_csr(), data.edge_index), data, split, settings)
 

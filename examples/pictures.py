@@ -5,7 +5,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import torch
-from torch_geometric.utils import grid, remove_self_loops
+from torch_geometric.utils import grid
 
 from pyg_spectral import Eigenbasis, filters, plot
 
@@ -27,7 +27,6 @@ def panels(count: int, height: float = 3.0) -> tuple[plt.Figure, list[plt.Axes]]
 
 
 edge_index, pos = grid(15, 15)
-edge_index = remove_self_loops(edge_index)[0]
 edge_index = edge_index[:, (pos[edge_index[0]] - pos[edge_index[1]]).abs().sum(1) == 1]
 basis, node = Eigenbasis.from_graph(edge_index), 5 * 15 + 5
 

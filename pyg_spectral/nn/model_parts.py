@@ -5,7 +5,6 @@ from inspect import signature
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
@@ -35,7 +34,7 @@ class Encoder(Linear):
     def forward(self, x: Tensor) -> Tensor:
         check_weight(self.weight, x)
         if x.layout == torch.strided or needs_plain_ops():
-            return F.linear(densified(x), self.weight, self.bias).to(x.dtype)
+            return super().forward(densified(x)).to(x.dtype)
         return (transform_all([self], x, x.dtype)[0] + self.bias).to(x.dtype)
 
 

@@ -10,6 +10,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.data import Batch, Data
+from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge
 from tqdm.auto import tqdm
 
@@ -128,6 +129,7 @@ def learnable_filter(graphs: Graphs) -> Iterator[Target]:
             found = race(ours | {"APPNP": appnp}, 3)
             what = "Cached `APPNP(K=10)` / learnable Chebyshev filter of degree 10"
             yield ratio(what, name, found["APPNP"], found["ours"], least=speedup)
+        if speedup and WITH_TORCH_SPARSE:
             found = race(ours | {"APPNP": sparse_appnp(graph, x)})
             what = "`APPNP(K=10)` on a pre-normalised SparseTensor / that filter"
             yield ratio(what, name, found["APPNP"], found["ours"], least=1)

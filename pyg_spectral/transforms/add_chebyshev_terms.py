@@ -23,7 +23,7 @@ from pyg_spectral.nn.features import read_features
 from pyg_spectral.polynomial import chebyshev, terms
 from pyg_spectral.transforms import stored_terms
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
-from pyg_spectral.transforms.stored_terms import Header, StoredTerms, block_path
+from pyg_spectral.transforms.stored_terms import BlockWriter, Header, StoredTerms, block_path
 
 
 class AddChebyshevTerms(GraphTransform):
@@ -34,7 +34,8 @@ class AddChebyshevTerms(GraphTransform):
     Args:
         degree: The highest degree of the filters to be learned.
         path: A folder for memory-mapped files. Finished ones are reused, and files of
-            another graph, other features or other options are refused.
+            another graph, other features or other options are refused. Several processes
+            may write to it at once.
         block_columns: How many feature columns to work on at a time.
         normalization: As in `normalize`.
         self_loops: As in `normalize`.
@@ -105,25 +106,30 @@ class AddChebyshevTerms(GraphTransform):
             "self_loops": self.self_loops,
             "dtype": str(dtype).removeprefix("torch."),
         }
-        headers = {}
-        for number in range(rank, -(-x.size(1) // self.block_columns), world_size):
+        widths = [
+            min(self.block_columns, x.size(1) - start)
+            for start in range(0, x.size(1), self.block_columns)
+        ]
+        headers = [common | {"shape": [x.size(0), self.degree + 1, width]} for width in widths]
+        share, missing = range(rank, len(headers), world_size), []
+        for number in share:
             block = self._block(x, number, dtype).cpu().numpy()
-            shape = [len(block), self.degree + 1, block.shape[1]]
-            headers[number] = common | {
-                "shape": shape,
-                "features": hashlib.sha256(block.data).hexdigest(),
-            }
-            if block_path(folder, number).exists():
-                stored_terms.check_block(block_path(folder, number), headers[number])
+            headers[number]["features"] = hashlib.sha256(block.data).hexdigest()
+            del block  # or the last one would stay in memory beside the recurrence's
+            if not stored_terms.is_finished(block_path(folder, number), headers[number]):
+                missing.append(number)
 
-        missing = [number for number in headers if not block_path(folder, number).exists()]
+        stored_terms.discard_leftovers(folder)
         if missing:
-            stored_terms.require_disk(folder, [headers[number] for number in missing])
+            stored_terms.require_disk(folder, headers, share)
             matrix = self._matrix(edges, dtype)
             for number in tqdm(missing, "Chebyshev terms", unit=" blocks", delay=3, leave=False):
-                with stored_terms.new_block(block_path(folder, number), headers[number]) as out:
-                    self._fill(out, matrix, self._block(x, number, dtype))
-        return list(headers.values())
+                path, header = block_path(folder, number), headers[number]
+                if not stored_terms.is_finished(path, header):  # by another writer, meanwhile
+                    with stored_terms.new_block(path, header) as out:
+                        self._fill(out, matrix, self._block(x, number, dtype))
+            stored_terms.discard_leftovers(folder)
+        return [headers[number] for number in share]
 
     def _read(self, data: Data) -> tuple[Tensor, Edges]:
         if is_sample(data):
@@ -154,7 +160,7 @@ class AddChebyshevTerms(GraphTransform):
         block = x.narrow_copy(1, start, min(self.block_columns, x.size(1) - start))
         return block.to_dense().to(dtype).contiguous()
 
-    def _fill(self, out: Tensor, matrix: Matrix, block: Tensor) -> None:
+    def _fill(self, out: Tensor | BlockWriter, matrix: Matrix, block: Tensor) -> None:
         for k, term in enumerate(
             terms(recycling_step(matrix, False), chebyshev(self.degree), block)
         ):

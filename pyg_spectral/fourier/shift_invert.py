@@ -1,5 +1,7 @@
 """ARPACK on a factorised Laplacian, with a count that proves that it missed nothing."""
 
+from inspect import signature
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -12,6 +14,8 @@ from pyg_spectral.fourier.block_iteration import rayleigh_ritz
 from pyg_spectral.fourier.problem import EQUAL, Problem, require_block
 
 _MOST_ATTEMPTS = 6
+# When ARPACK needs a fresh vector, SciPy 1.17 draws it from `rng`. Before, ARPACK seeds itself.
+ARPACK_SEED = {"rng": 0} if "rng" in signature(eigsh).parameters else {}
 
 
 def separator_size(laplacian: scipy.sparse.csr_array) -> int:
@@ -87,5 +91,7 @@ def _lowest_beyond(
     start = torch.randn(nodes, generator=generator, dtype=torch.float64).numpy()
     with tqdm(desc=f"Eigenbasis of {nodes:,} nodes", unit=" solves", delay=3, leave=False) as bar:
         inverse = LinearOperator(factor.shape, solve, dtype=np.float64)
-        found = eigsh(inverse, count, which="LA", v0=deflate(start), tol=1e-12, maxiter=100, rng=0)
+        found = eigsh(
+            inverse, count, which="LA", v0=deflate(start), tol=1e-12, maxiter=100, **ARPACK_SEED
+        )
     return torch.from_numpy(found[1])

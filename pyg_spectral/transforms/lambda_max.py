@@ -1,11 +1,14 @@
 """Store the largest eigenvalue of a graph's Laplacian."""
 
+from contextlib import suppress
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, eigs, eigsh
 from torch_geometric.data import Data
 
+from pyg_spectral.fourier.shift_invert import ARPACK_SEED
 from pyg_spectral.fourier.solve import DENSE_NODES, to_scipy
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.normalization import Recipe
@@ -57,14 +60,17 @@ def _spectral_radius(matrix: scipy.sparse.csr_array) -> float:
         return float(abs(matrix.diagonal()).max(initial=0.0))
     symmetric = abs(matrix - matrix.T).max() <= 1e-12 * abs(matrix).max()
     if nodes > DENSE_NODES:
-        solver, restarts = (eigsh, 5000) if symmetric else (eigs, 100)
-        try:
-            return float(abs(solver(matrix, 1, ncv=40, tol=1e-6, maxiter=restarts, rng=0)[0][0]))
-        except ArpackNoConvergence as error:
-            if nodes > _DENSE_FALLBACK_NODES:
-                raise RuntimeError(
-                    "The largest eigenvalue did not converge. Leave 'lambda_max' unset: "
-                    "ChebConv's default is an upper bound."
-                ) from error
+        # Asked for one eigenvalue of a directed graph, ARPACK may settle on the second largest.
+        solver, restarts, counts = (eigsh, 5000, [1]) if symmetric else (eigs, 100, [6, 1])
+        start = np.random.default_rng(0).uniform(-1, 1, nodes)
+        options = {"v0": start, "ncv": 40, "tol": 1e-6, "maxiter": restarts} | ARPACK_SEED
+        for count in counts:
+            with suppress(ArpackNoConvergence):
+                return float(abs(solver(matrix, count, **options)[0]).max())
+        if nodes > _DENSE_FALLBACK_NODES:
+            raise RuntimeError(
+                "The largest eigenvalue did not converge. Leave 'lambda_max' unset: "
+                "ChebConv's default is an upper bound."
+            )
     values = (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix.toarray())
     return float(abs(values).max())

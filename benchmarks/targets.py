@@ -27,10 +27,9 @@ from benchmarks.contenders import (
 from benchmarks.graphs import Graphs
 from benchmarks.measure import Result, Step, milliseconds, race, table, training_step
 from pyg_spectral import convert, filters, nn
-from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.graph.prepare import prepare
-from pyg_spectral.kernels.handles import from_handle
-from pyg_spectral.kernels.layout import Update
+from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.kernels.update import Update
 
 
 class Target(NamedTuple):
@@ -100,7 +99,7 @@ def drop_ins(graphs: Graphs) -> Iterator[Target]:
 
 def bare_products(graph: Data, x: Tensor) -> dict[str, Callable[[], Step]]:
     """Twenty products and nothing else: into fresh tensors, and into a reused one."""
-    matrix = from_handle(prepare(graph.edge_index, None, len(x), x.dtype, Recipe()).handle)
+    matrix = prepare(graph.edge_index, None, len(x), Laplacian()).matrix(x.dtype)
     (ptr, col, values), x, out = matrix.csr(False), x.detach(), torch.empty_like(x)
 
     def fresh() -> Tensor:

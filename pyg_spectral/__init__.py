@@ -4,7 +4,7 @@ from pyg_spectral import filters, nn, transforms
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.energy import dirichlet_energy, rayleigh_quotient
 from pyg_spectral.graph.graph import Graph
-from pyg_spectral.graph.prepare import normalize
+from pyg_spectral.graph.normalize import normalize
 from pyg_spectral.nn.convert import convert
 from pyg_spectral.nn.hops import required_hops
 

@@ -12,15 +12,15 @@ from matplotlib.collections import LineCollection
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from pyg_spectral.filters import Filter, Free
+from pyg_spectral._compat import COMPILED_PREFIX
+from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_shape, bank_size
-from pyg_spectral.filters.expansion import chebyshev_expansion
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
 from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, TermProp
 from pyg_spectral.nn.base import SpectralLayer
-from pyg_spectral.nn.filter_checks import polynomial_degree
 from pyg_spectral.nn.filter_prop import FilterLayer
+from pyg_spectral.nn.responses import response_of
 
 __all__ = ["eigenvector", "impulse_response", "response", "signal", "spectrum"]
 
@@ -35,6 +35,8 @@ def response(
     *,
     basis: Eigenbasis | None = None,
     lambda_max: float | None = None,
+    edge_index: GraphLike | None = None,
+    edge_weight: Tensor | None = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -42,14 +44,18 @@ def response(
 
     A layer shows the polynomial that it evaluates, without its weight matrix. `GCNConv`
     shows $1 - \lambda$. `ChebConv` has no response apart from its weights, so it shows
-    each output channel's gain, the length of that row of $\sum_k T_k W_k$.
+    each output channel's gain, the length of that row of $\sum_k T_k W_k$. A layer that is
+    no function of a Laplacian, such as `GCNConv(normalize=False)`, is an error.
+
+    The axis covers the spectrum, which for a normalised Laplacian ends at 2. With
+    `normalization=None` the end has to come from the filter, or from one of the next three.
 
     Args:
         source: What to draw.
         basis: Draw at these eigenvalues, as points. `Free` needs it.
-        lambda_max: The end of the axis, and the value that a `ChebConv` is called with. By
-            default it is the filter's, or 2, which bounds a normalised Laplacian only.
-            `transforms.LambdaMax` finds where a graph's spectrum really ends.
+        lambda_max: The end of the axis, and the value that a `ChebConv` is called with.
+        edge_index: Draw what the layer computes on this graph, up to a bound of its spectrum.
+        edge_weight: That graph's weights.
         label: The entry in the legend.
         ax: The axes to draw into.
     """
@@ -66,9 +72,7 @@ def response(
     ax = _axes(ax)
     for name, part in parts:
         filter = part if isinstance(part, Filter) else getattr(part, "filter", None)
-        end = lambda_max or getattr(filter, "lambda_max", None) or 2.0
-        points = torch.linspace(0, end, 400, dtype=torch.float64) if basis is None else basis.values
-        curves = _response(part, filter, points, basis, lambda_max).reshape(len(points), -1)
+        points, curves = response_of(part, basis, lambda_max, edge_index, edge_weight)
         style: dict[str, Any] = (
             {} if basis is None else {"linestyle": "", "marker": ".", "markersize": 3}
         )
@@ -89,36 +93,9 @@ def response(
 
 
 def _legend_entry(label: str | None, path: str, layer: torch.nn.Module) -> str:
-    # torch.compile adds `_orig_mod`, and matplotlib hides what starts with an underscore.
-    name = path.replace("_orig_mod.", "").lstrip("_")
+    # torch.compile adds a prefix, and matplotlib hides what starts with an underscore.
+    name = path.replace(COMPILED_PREFIX, "").lstrip("_")
     return " ".join(filter(None, [label, name, "(gain)" if isinstance(layer, ChebConv) else None]))
-
-
-def _response(
-    part: torch.nn.Module,
-    filter: Filter | None,
-    points: Tensor,
-    basis: Eigenbasis | None,
-    lambda_max: float | None,
-) -> Tensor:
-    if isinstance(part, GCNConv):
-        return 1 - points
-    if isinstance(part, ChebConv):
-        if part.normalization is None and lambda_max is None:
-            raise ValueError("This ChebConv's scale depends on the graph. Pass its 'lambda_max'.")
-        weights = torch.stack([lin.weight for lin in part.lins])
-        expansion = chebyshev_expansion(weights, lambda_max or 2.0)
-        return torch.stack([expansion.response(point).norm(dim=-1) for point in points])
-    assert filter is not None
-    if isinstance(filter, Free):
-        if basis is None:
-            raise ValueError(
-                "Free has a value for each mode. Pass basis= to place them on the axis."
-            )
-        return filter.gains(basis.rank, basis.space)
-    if isinstance(part, FilterLayer | TermProp):
-        return filter._expand(polynomial_degree(filter, part.degree)).response(points)
-    return filter(points)
 
 
 @torch.no_grad()
@@ -236,7 +213,7 @@ def impulse_response(
     impulse = like.new_zeros(edges.num_nodes, 1)
     impulse[node] = 1
     if isinstance(source, Filter) and basis is not None:
-        gains = _response(source, source, basis.values, basis, None).reshape(basis.num_modes, -1)
+        gains = response_of(source, basis)[1]
         out = basis.igft(gains * basis.gft(impulse))
     else:
         layer: Any = FilterProp(source, degree=degree) if isinstance(source, Filter) else source

@@ -96,6 +96,9 @@ VARIANTS = {
     "PolyConv degree 0": with_options(PolyConv, 0),
     "PolyConv rw": with_options(PolyConv, 2, normalization="rw", self_loops=0),
     "PolyConv unnormalised": with_options(PolyConv, 2, normalization=None, self_loops=None),
+    "FilterConv at its own degree": Case(
+        lambda i, o, **kwargs: FilterConv(i, o, filters.Tikhonov(0.5), **kwargs), 1e-4, True
+    ),
     "FourierConv per channel": in_basis(lambda c: filters.Free(3, channels=c)),
     **{f"FilterConv {name}": by_recurrence(*entry) for name, entry in FILTERS.items()},
     **{f"FourierConv {name}": in_basis(entry[0]) for name, entry in FILTERS.items()},

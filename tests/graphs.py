@@ -32,6 +32,11 @@ def path(n):
     return to_undirected(torch.stack([torch.arange(n - 1), torch.arange(1, n)]))
 
 
+def ring(n):
+    """Directed."""
+    return torch.stack([torch.arange(n), torch.arange(n).roll(-1)])
+
+
 def star(leaves):
     return to_undirected(torch.stack([torch.zeros(leaves).long(), torch.arange(1, leaves + 1)]))
 

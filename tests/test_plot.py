@@ -7,7 +7,7 @@ from pyg_spectral import Eigenbasis, filters, plot
 from pyg_spectral.nn import ChebConv, FilterProp, GCNConv, ResidualGNN
 
 from cases import every_case, every_layer
-from graphs import path
+from graphs import path, star
 
 matplotlib.use("agg")
 BASIS = Eigenbasis.from_graph(path(9))
@@ -24,7 +24,12 @@ def coloured(ax):
 
 @every_case
 def test_every_layer_has_a_response(case, ax):
-    assert plot.response(case.layer(), basis=BASIS, lambda_max=2.0, ax=ax) is ax
+    layer = case.layer()
+    if not getattr(layer, "normalize", True):
+        with pytest.raises(ValueError, match="normalize=False"):
+            plot.response(layer, ax=ax)
+        layer = GCNConv(3, 2)
+    assert plot.response(layer, basis=BASIS, lambda_max=2.0, ax=ax) is ax
     assert ax.lines and all(np.isfinite(line.get_ydata()).all() for line in ax.lines)
 
 
@@ -38,6 +43,27 @@ def test_the_curves_are_the_responses(ax):
     x = np.asarray(ax.lines[0].get_xdata())
     expected = [np.exp(-2 * x), np.exp(-2 * x), 1 - x, abs((x - 1) / 2 + 2 * (x - 1) ** 2 - 1)]
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("degree", [None, 10])
+def test_an_unnormalised_layer_is_drawn_as_it_runs_on_its_graph(degree, ax):
+    layer = FilterProp(filters.Heat(1.0), degree=degree, normalization=None)
+    with pytest.raises(ValueError, match="edge_index="):
+        plot.response(layer, ax=ax)
+    (line,) = plot.response(layer, edge_index=star(200), ax=ax).lines
+    assert line.get_xdata()[-1] == pytest.approx(201)
+    at_zero = layer(torch.ones(201, 1), star(200)).mean().item()  # the constant is the mode at 0
+    assert float(line.get_ydata()[0]) == pytest.approx(at_zero, abs=1e-4)
+
+
+def test_the_axis_ends_where_the_spectrum_does(ax):
+    wide = filters.Chebyshev(3, lambda_max=9)
+    for layer in (FilterProp(wide), FilterProp(wide, normalization=None)):
+        plot.response(layer, ax=ax)
+    plot.response(ChebConv(1, 1, 2, None), edge_index=star(4), ax=ax)
+    assert [line.get_xdata()[-1] for line in ax.lines] == [2, 9, 5]
+    with pytest.raises(ValueError, match="no filter"):
+        plot.response(GCNConv(1, 1, aggr="max"), ax=ax)
 
 
 def test_a_model_shows_each_layer(ax):

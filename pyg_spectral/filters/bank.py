@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.filters.base import Filter, as_eigenvalues, bank_shape, bank_size
 from pyg_spectral.filters.free import Free
+from pyg_spectral.filters.projection import padded
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.operators.base import Number
 
 
 class Bank(Filter):
@@ -48,13 +51,35 @@ class Bank(Filter):
             lambda_max=ends.pop() if ends else None,
         )
         self.lives_on_interval = any(f.lives_on_interval for f in members)
+        self.needs_interval = any(f.needs_interval for f in members)
+        self.jumps = any(f.jumps for f in members)
         self.filters: Any = torch.nn.ModuleList(members)
 
     def forward(self, eigenvalues: Tensor) -> Tensor:
         eigenvalues = as_eigenvalues(eigenvalues)
         return self._join([member(eigenvalues) for member in self.filters])
 
-    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
+    def expansion(
+        self, degree: int, end: Number | None = None, device: torch.device | None = None
+    ) -> Expansion:
+        """In the members' own basis if they share one, and in Chebyshev's otherwise."""
+        if self.degree is None or degree < self.degree or isinstance(end, Tensor):
+            return super().expansion(degree, end, device)
+        parts = [
+            member.expansion(member.degree, end or self._end, device) for member in self.filters
+        ]
+        longest = next(part for part in parts if len(part.recurrence) == self.degree)
+        for part in parts:
+            same = part.recurrence == longest.recurrence[: len(part.recurrence)]
+            if not same or (part.scale, part.shift) != (longest.scale, longest.shift):
+                # A member without an interval may be of any size on this one.
+                reach = 1.0 if all(member.needs_interval for member in self.filters) else None
+                return super().expansion(degree, end, device)._replace(reach=reach)
+        joined = self._join([padded(part.coefficients, self.degree) for part in parts])
+        converted = any(part.converted for part in parts)
+        return longest._replace(coefficients=joined, converted=converted)
+
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         return self._join([member._chebyshev(degree, end, device) for member in self.filters])
 
     def _join(self, parts: list[Tensor]) -> Tensor:

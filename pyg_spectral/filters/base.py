@@ -1,13 +1,17 @@
 """The class that every filter derives from."""
 
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.expansion import Expansion, chebyshev_expansion, chebyshev_nodes, project
+from pyg_spectral._compat import parameters_of
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.filters.projection import chebyshev_expansion, chebyshev_nodes, padded, project
 from pyg_spectral.graph.checks import check_count, violated
-from pyg_spectral.graph.normalization import working_dtype
+from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.operators.base import Number
 
 
 class Filter(torch.nn.Module):
@@ -17,9 +21,10 @@ class Filter(torch.nn.Module):
         shape: `()` for one response, `(channels,)` for one to each output channel, or
             `(bank, channels)` for several outputs. `channels` may be 1 in a bank.
         degree: The degree, if the response is a polynomial.
-        lambda_max: The end of the interval `[0, lambda_max]` on which the response is
-            defined or approximated. Left unset it is 2, and a layer refuses a Laplacian
-            whose spectrum may be larger.
+        lambda_max: The end of the interval `[0, lambda_max]`, which has to hold the spectrum.
+            A function of λ alone needs none, since a layer takes a bound from its graph. A
+            basis that is laid out on the interval, such as `Chebyshev`, takes it as 2, and
+            a layer asks for it where the spectrum may be larger.
 
     Shapes:
         `forward` takes the unscaled eigenvalues, `[...]`, and returns `[..., *shape]`.
@@ -27,6 +32,10 @@ class Filter(torch.nn.Module):
 
     # Whether the response itself, and not only its approximation, depends on the interval.
     lives_on_interval = False
+    # Whether the polynomial that layers evaluate does.
+    needs_interval = True
+    # Whether the response is known to have a hard edge, which samples could miss.
+    jumps = False
 
     def __init__(
         self,
@@ -46,7 +55,7 @@ class Filter(torch.nn.Module):
 
     def register(self, name: str, value: Tensor | float, learnable: bool) -> None:
         """Store a parameter or buffer that `reset_parameters` returns to this value."""
-        initial = torch.as_tensor(value, dtype=torch.float64).detach().clone()
+        initial = as_real(value, name).detach().clone()
         if not initial.isfinite().all():
             raise ValueError(f"'{name}' holds NaN or infinite values. Pass finite ones.")
         self._initial[name] = initial
@@ -63,42 +72,59 @@ class Filter(torch.nn.Module):
             getattr(self, name).copy_(value)
         reset_within(self)
 
-    def approximation_error(self, degree: int) -> float:
-        """The largest gap on `[0, lambda_max]` between the response and its polynomial.
+    def approximation_error(self, degree: int, lambda_max: float | None = None) -> float:
+        """The largest gap between the response and its polynomial of that degree.
 
-        For `"sym"` or `None`, that bounds `‖error‖ / ‖x‖` on any undirected graph.
+        For `"sym"` or `None`, that bounds `‖error‖ / ‖x‖` on an undirected graph.
+
+        Args:
+            degree: The degree that a layer is given.
+            lambda_max: The end of the interval, by default the filter's own, or 2. With
+                `normalization=None`, pass twice the graph's largest degree.
         """
+        end = self._end if lambda_max is None else lambda_max
         with torch.no_grad():
-            points = chebyshev_nodes(max(4096, 32 * degree), self._end, self._device())
-            points = torch.cat([points, points.new_tensor([0.0, self._end])])
-            return float((self._expand(degree).response(points) - self(points)).abs().max())
+            points = chebyshev_nodes(max(4096, 32 * degree), end, self._device())
+            points = torch.cat([points, points.new_tensor([0.0, end])])
+            return float((self.expansion(degree, end).response(points) - self(points)).abs().max())
+
+    def expansion(
+        self, degree: int, end: Number | None = None, device: torch.device | None = None
+    ) -> Expansion:
+        """The polynomial that layers evaluate at a given degree, on `[0, end]`."""
+        end = self._end if end is None else end
+        coefficients = self._chebyshev(degree, end, self._device() or device)
+        return chebyshev_expansion(coefficients, end, real=self.degree is None)
 
     @property
     def _end(self) -> float:
         return 2.0 if self.lambda_max is None else self.lambda_max
 
     def _device(self) -> torch.device | None:
-        for tensor in chain(self.parameters(), self.buffers()):
+        for tensor in chain(parameters_of(self), self.buffers()):
             return tensor.device
         return None
 
-    def _expand(self, degree: int, device: torch.device | None = None) -> Expansion:
-        """The polynomial that layers evaluate."""
-        coefficients = self._chebyshev(degree, self._end, self._device() or device)
-        return chebyshev_expansion(coefficients, self._end)
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
+        if self.degree is None or self.degree > degree:
+            return project(self._checked, degree, end, device, exact=False)
+        return padded(project(self._checked, self.degree, end, device, exact=True), degree)
 
-    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
-        exact = self.degree is not None and self.degree <= degree
-        coefficients = project(self, degree, end, device, exact)
-        if coefficients.shape[1:] != self.shape:
+    def _checked(self, eigenvalues: Tensor) -> Tensor:
+        """The response, once it is known to be real, finite and of the declared shape."""
+        response = check_real(self(eigenvalues), f"The response of {type(self).__name__}")
+        if response.shape[1:] != self.shape:
             raise ValueError(
-                f"{type(self).__name__} gives responses of shape {tuple(coefficients.shape[1:])}, "
+                f"{type(self).__name__} gives responses of shape {tuple(response.shape[1:])}, "
                 f"but declares {self.shape}. Pass the right 'shape' to Filter.__init__."
             )
-        message = "The filter's response is NaN or infinite somewhere on its interval"
-        if coefficients.is_cpu and violated(~coefficients.isfinite(), message):
-            raise ValueError(f"{message}, [0, {end:g}]. Define it on all of that.")
-        return coefficients
+        message = "The filter's response is NaN or infinite somewhere"
+        if response.is_cpu and violated(~response.isfinite(), message):
+            raise ValueError(
+                f"{message} between 0 and {float(eigenvalues.max()):.3g}. Define it on all of "
+                "that, and check that its parameters are finite."
+            )
+        return response
 
     def _options(self) -> dict[str, object]:
         """What `repr` shows, apart from options that are unset."""
@@ -116,6 +142,37 @@ def reset_within(module: torch.nn.Module) -> None:
             reset()
         else:
             reset_within(child)
+
+
+def check_filter(filter: object) -> None:
+    if not isinstance(filter, Filter):
+        raise TypeError(
+            f"'filter' is {filter!r}. Pass an instance from pyg_spectral.filters, and wrap a "
+            "plain callable in filters.Function."
+        )
+
+
+def check_channels(filter: Filter, channels: int) -> None:
+    if filter.shape and filter.shape[-1] not in (1, channels):
+        raise ValueError(
+            f"The filter has {filter.shape[-1]} channels, but acts on {channels}. "
+            f"Build it with channels={channels}, or without for a shared response."
+        )
+
+
+def check_real(values: Tensor, what: str) -> Tensor:
+    if values.is_complex():
+        raise ValueError(
+            f"{what} is complex, but filters are real. Put its real and its imaginary part into "
+            "a filters.Bank, and join the two halves of the output with torch.complex."
+        )
+    return values
+
+
+def as_real(values: Any, name: str) -> Tensor:
+    """Numbers in any form as a float64 tensor. torch would drop an imaginary part."""
+    check_real(torch.as_tensor(values), f"'{name}'")
+    return torch.as_tensor(values, dtype=torch.float64)
 
 
 def bank_shape(filter: Filter) -> tuple[int, int]:

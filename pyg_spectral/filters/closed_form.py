@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape
+from pyg_spectral._compat import parameters_of
+from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape, check_real
+from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.modes import without_autocast
 
 _ON_EDGE = 1e-6  # an eigenvalue on a hard edge passes, however it was rounded
 Numbers = float | Sequence[float] | Tensor
@@ -14,7 +17,7 @@ Numbers = float | Sequence[float] | Tensor
 
 class ClosedForm(Filter):
     def __init__(self, learnable: bool, lambda_max: float | None, **numbers: Numbers) -> None:
-        values = {name: torch.as_tensor(v, dtype=torch.float64) for name, v in numbers.items()}
+        values = {name: as_real(v, name) for name, v in numbers.items()}
         shapes = {tuple(value.shape) for value in values.values()} - {()}
         if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
             raise ValueError(f"Give {' and '.join(values)} as one number, or one for each channel.")
@@ -123,8 +126,9 @@ class PPR(ClosedForm):
 class BandPass(ClosedForm):
     r"""$g(\lambda) = 1$ from `low` to `high`, and 0 elsewhere.
 
-    Leave out `low` for a low-pass filter, or `high` for a high-pass. Its polynomial has
-    Jackson's damping, so that it stays within [0, 1] and does not ring.
+    Leave out `low` for a low-pass filter, or `high` for a high-pass. A hard edge needs a
+    `degree`, or `FourierConv`. At a given degree, the polynomial has Jackson's damping, so that
+    it stays within [0, 1] and does not ring.
 
     Args:
         low: The lower edge.
@@ -153,6 +157,7 @@ class BandPass(ClosedForm):
         if not edges or (len(edges) == 2 and (self._initial["low"] >= self._initial["high"]).any()):
             raise ValueError(f"Give 'low', 'high', or both with low < high, not {low} and {high}.")
         self.softness = 0.02 * learnable if softness is None else softness
+        self.jumps = self.softness == 0
         if not self.softness >= 0 or (learnable and self.softness == 0):
             raise ValueError(
                 f"'softness' is {softness}. It must be positive, or 0 for edges that do not learn."
@@ -167,7 +172,7 @@ class BandPass(ClosedForm):
             )
         return response
 
-    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         coefficients = super()._chebyshev(degree, end, device)
         k = torch.arange(degree + 1, dtype=torch.float64, device=coefficients.device)
         angle = math.pi / (degree + 2)
@@ -209,11 +214,12 @@ class Function(Filter):
     def forward(self, eigenvalues: Tensor) -> Tensor:
         eigenvalues = as_eigenvalues(eigenvalues)
         column = eigenvalues.reshape(-1, 1)
-        for parameter in self.parameters():
+        for parameter in parameters_of(self):
             column = column.to(parameter)
             break
-        with torch.autocast(column.device.type, enabled=False):
-            values = torch.as_tensor(self.response(column)).to(eigenvalues)
+        with without_autocast(column):
+            values = torch.as_tensor(self.response(column))
+        values = check_real(values, "The response").to(eigenvalues)
         if values.numel() != column.size(0) * math.prod(self.shape):
             raise ValueError(
                 f"The response maps {list(column.shape)} to {list(values.shape)}. It must give "

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from pyg_spectral.filters.base import Filter, channel_shape
+from pyg_spectral.filters.base import Filter, as_real, channel_shape
 from pyg_spectral.filters.linear import Init, low_pass, spread
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.normalization import working_dtype
+from pyg_spectral.graph.entries import working_dtype
 
 
 class Free(Filter):
@@ -65,7 +65,7 @@ class Free(Filter):
         theta = self.theta.to(working_dtype(self.theta.dtype))
         present = (rank <= self.k).to(theta.dtype).view(-1, *[1] * len(self.shape))
         own = theta.index_select(0, rank.clamp(max=self.k)) * present
-        total, count = (scatter(part, space, 0, rank.size(0)) for part in (own, present))
+        total, count = (torch.zeros_like(part).index_add(0, space, part) for part in (own, present))
         return (total / count.clamp(min=1)).index_select(0, space)
 
     def _options(self) -> dict[str, object]:
@@ -74,4 +74,4 @@ class Free(Filter):
 
 def _sample(init: Init, eigenvalues: Tensor) -> Tensor:
     init = low_pass if init is None else init
-    return torch.as_tensor(init(eigenvalues) if callable(init) else init, dtype=torch.float64)
+    return as_real(init(eigenvalues) if callable(init) else init, "init")

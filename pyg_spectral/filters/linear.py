@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape
-from pyg_spectral.filters.expansion import chebyshev_nodes, combine
+from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape
+from pyg_spectral.filters.projection import chebyshev_nodes, combine
 
 # Coefficients, or a response to fit.
 Init = Tensor | Sequence[float] | Callable[[Tensor], Tensor] | None
@@ -19,7 +19,7 @@ def low_pass(eigenvalues: Tensor) -> Tensor:
 
 def spread(values: Tensor | Sequence[float], count: int, shape: tuple[int, ...]) -> Tensor:
     """Initial values as `[count, *shape]`, repeated over the channels if need be."""
-    values = torch.as_tensor(values, dtype=torch.float64).detach()
+    values = as_real(values, "init").detach()
     if values.shape not in ((count,), (count, *shape)):
         raise ValueError(
             f"'init' must give {count} values{' for one or all channels' if shape else ''}, "

@@ -6,11 +6,12 @@ import scipy.optimize
 import torch
 from torch import Tensor
 
+from pyg_spectral.evaluate.recurrence import chebyshev
 from pyg_spectral.filters.base import Filter, channel_shape
-from pyg_spectral.filters.expansion import basis_values, chebyshev_nodes, combine, cosine_transform
 from pyg_spectral.filters.linear import Init, LinearFilter, low_pass
+from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, cosine_transform
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.polynomial import chebyshev
+from pyg_spectral.operators.base import Number
 
 
 class ChebyshevInterpolant(LinearFilter):
@@ -34,7 +35,7 @@ class ChebyshevInterpolant(LinearFilter):
     def _default(self) -> Tensor:
         return low_pass(chebyshev_nodes(self.degree + 1, self._end))
 
-    def _chebyshev(self, degree: int, end: float, device: torch.device | None) -> Tensor:
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         if degree == self.degree and end == self._end:
             return cosine_transform(self.coefficients, degree)
         return super()._chebyshev(degree, end, device)

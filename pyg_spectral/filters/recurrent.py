@@ -5,13 +5,22 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.expansion import Expansion, basis_values
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.precision import is_safe
+from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, powers
+from pyg_spectral.filters.base import as_eigenvalues
 from pyg_spectral.filters.linear import Init, LinearFilter
-from pyg_spectral.polynomial import Recurrence, chebyshev, powers
+from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine
+from pyg_spectral.graph.checks import violated
+from pyg_spectral.operators.base import Number
+
+_CLOSE = 1e-3
+_STABLE = "Use filters.GPR or filters.Chebyshev, whose coefficients stay small, or a lower degree."
 
 
 class RecurrentFilter(LinearFilter):
     degree: int
+    _blurred_in: tuple[torch.dtype, ...] = ()  # types that cannot hold the initial response
 
     def _recurrence(self) -> Recurrence:
         return powers(self.degree)
@@ -24,17 +33,57 @@ class RecurrentFilter(LinearFilter):
         scale, shift = self._variable()
         return basis_values(self._recurrence(), scale * eigenvalues + shift)
 
-    def _expand(self, degree: int, device: torch.device | None = None) -> Expansion:
+    def expansion(
+        self, degree: int, end: Number | None = None, device: torch.device | None = None
+    ) -> Expansion:
         if degree < self.degree:
-            return super()._expand(degree, device)
-        return Expansion(self._recurrence(), self.coefficients, *self._variable())
+            return super().expansion(degree, end, device)
+        reach = 1.0 if self.needs_interval else self._end
+        return Expansion(self._recurrence(), self._weights(), *self._variable(), reach)
+
+    def forward(self, eigenvalues: Tensor) -> Tensor:
+        eigenvalues, own = as_eigenvalues(eigenvalues), self.expansion(self.degree)
+        if is_safe(own, eigenvalues.dtype):
+            return super().forward(eigenvalues)
+        basis, weights = self._basis(eigenvalues.double()), self._weights()
+        response = combine(basis, weights)
+        if not is_safe(own, torch.float64) and response.numel():
+            noise = combine(basis.abs(), weights.abs()) * torch.finfo(torch.float64).eps
+            message = f"The terms of {type(self).__name__}({self.degree}) cancel beyond float64"
+            if violated(noise > _CLOSE / 10 * response.abs().max(), message):
+                raise ValueError(f"{message}. {_STABLE}")
+        return response.to(eigenvalues.dtype)
+
+    def _start(self, count: int, init: Init, learnable: bool) -> None:
+        super()._start(count, init, learnable)
+        start = self._initial["coefficients"].cpu()
+        basis = self._basis(chebyshev_nodes(4 * count, self._end))
+        peak = combine(basis, start).abs().max()
+        for dtype in (torch.float32, torch.float16, torch.bfloat16):
+            gap = combine(basis, start - start.to(dtype).double()).abs().max()
+            if not gap <= max(_CLOSE, 32 * torch.finfo(dtype).eps) * peak:
+                self._blurred_in += (dtype,)
+
+    def _weights(self) -> Tensor:
+        weights = self.coefficients
+        for dtype in self._blurred_in:
+            if dtype in (weights.dtype, torch.float32):  # .double() does not bring digits back
+                start = self._initial["coefficients"].to(dtype).to(weights)
+                message = (
+                    f"The initial coefficients of {type(self).__name__}({self.degree}) cancel so "
+                    f"much that rounding them to {dtype} has changed its response"
+                )
+                if violated((weights == start).all(), message):
+                    raise ValueError(f"{message}. {_STABLE}")
+        return weights
 
 
 class Monomial(RecurrentFilter):
     r"""$g(\lambda) = \sum_k \alpha_k \lambda^k$, the filter of `PolyConv`.
 
-    It starts as $(1 - \lambda/2)^{degree}$. It needs no interval, but its terms cancel:
-    in float32, prefer `Chebyshev` above degree 10 or so.
+    It starts as $(1 - \lambda/2)^{degree}$. It needs no interval, but its terms cancel.
+    So above degree 10 or so it runs in float64 and trains badly, and above 26 float32 cannot
+    hold its start, which is an error. Prefer `GPR` or `Chebyshev` there.
 
     Args:
         degree: The degree. There are `degree + 1` coefficients.
@@ -47,7 +96,7 @@ class Monomial(RecurrentFilter):
         `[...]`, or `[..., channels]`.
     """
 
-    lives_on_interval = False
+    lives_on_interval = needs_interval = False
 
     def __init__(
         self, degree: int, *, channels: int | None = None, init: Init = None, learnable: bool = True

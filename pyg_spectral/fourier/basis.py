@@ -12,9 +12,11 @@ from pyg_spectral.fourier.blocks import Blocks
 from pyg_spectral.fourier.solve import solve
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.formats import densified
-from pyg_spectral.graph.normalization import Recipe, working_dtype
-from pyg_spectral.graph.prepare import GraphLike, checked_edges, result_dtype
+from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.features import densified
+from pyg_spectral.graph.normalize import result_dtype
+from pyg_spectral.graph.prepare import GraphLike, checked_edges
+from pyg_spectral.graph.specs import Laplacian, Spec
 from pyg_spectral.kernels.memory import require_memory
 
 
@@ -28,7 +30,7 @@ class ModeGraph(NamedTuple):
     space: Tensor
 
 
-def basis_recipe(k: int | None, normalization: str | None, self_loops: float | None) -> Recipe:
+def basis_spec(k: int | None, normalization: str | None, self_loops: float | None) -> Spec:
     check_options(normalization, self_loops)
     if k is not None:
         check_count("k", k)
@@ -37,17 +39,17 @@ def basis_recipe(k: int | None, normalization: str | None, self_loops: float | N
             "An orthonormal eigenbasis needs a symmetric Laplacian, which normalization='rw' does "
             "not give. Use 'sym', which has the same eigenvalues, or None."
         )
-    return Recipe(normalization, self_loops)
+    return Laplacian(normalization, self_loops)
 
 
 @torch.inference_mode(False)
 def compute(
-    edges: Edges, recipe: Recipe, k: int | None, dtype: torch.dtype, weight_attr: str | None
+    edges: Edges, spec: Spec, k: int | None, dtype: torch.dtype, weight_attr: str | None
 ) -> storage.Stored:
     if edges.full_degree is not None:
         raise ValueError("A sampled Graph has no eigenbasis of its own. Pass the full graph.")
     with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        modes = solve(edges, recipe, k, working_dtype(dtype))
+        modes = solve(edges, spec, k, working_dtype(dtype))
         stored = storage.with_header(modes, edges, weight_attr)
     return {key: value.to(edges.edge_index.device) for key, value in stored.items()}
 
@@ -113,9 +115,9 @@ class Eigenbasis:
             self_loops: As in `normalize`.
             dtype: float32 or float64, for the result. The solve is always in float64.
         """
-        recipe = basis_recipe(k, normalization, self_loops)
+        spec = basis_spec(k, normalization, self_loops)
         edges = checked_edges(edge_index, edge_weight, num_nodes)
-        return cls(compute(edges, recipe, k, result_dtype(dtype, edges.edge_weight), None))
+        return cls(compute(edges, spec, k, result_dtype(dtype, edges.edge_weight), None))
 
     @classmethod
     def from_data(cls, data: Data, attr_name: str = "eigenbasis") -> "Eigenbasis":

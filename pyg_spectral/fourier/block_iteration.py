@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from pyg_spectral.evaluate.coefficients import Numbers
+from pyg_spectral.evaluate.series import series
 from pyg_spectral.fourier.problem import CONVERGED, Problem, require_block
-from pyg_spectral.fused import fused_series
-from pyg_spectral.kernels.operator import Operator
+from pyg_spectral.operators.product import Product
 
 _MOST_DEGREE = 400
 # The most that one round may favour the lowest mode over the last wanted one, and over
@@ -101,11 +102,11 @@ def block_iteration(
     return None
 
 
-def _mapped(laplacian: scipy.sparse.csr_array, centre: float, radius: float) -> Operator:
+def _mapped(laplacian: scipy.sparse.csr_array, centre: float, radius: float) -> Product:
     """`(L - centre·I) / radius` in float32."""
     entries = (laplacian - centre * scipy.sparse.eye_array(laplacian.shape[0])).tocoo()
     row, col, values = map(torch.from_numpy, (entries.row, entries.col, entries.data / radius))
-    return Operator.of(row, col, values.float(), entries.shape)
+    return Product.of(row, col, values.float(), entries.shape)
 
 
 def _correction(
@@ -147,5 +148,5 @@ def _correction(
     operator, second_kind = _mapped(laplacian, centre, radius), [(2.0, 0.0, -1.0)] * (degree - 1)
     lengths = residuals.norm(dim=0).clamp(min=1e-300)
     directions = residuals.div_(lengths).float()
-    filtered = fused_series(operator, second_kind, coefficients.float()[:, None], directions)
-    return at_values[degree] / scale, residuals.copy_(filtered[0]).mul_(lengths / radius)
+    filtered = series(operator, second_kind, Numbers(coefficients.float()[:, None]), directions)
+    return at_values[degree] / scale, residuals.copy_(filtered).mul_(lengths / radius)

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import cumsum
 
-from pyg_spectral.kernels.handles import needs_plain_ops, to_handle
 from pyg_spectral.kernels.matrix import Matrix, Pattern
-from pyg_spectral.kernels.operator import Operator
+from pyg_spectral.operators.handles import to_handle
+from pyg_spectral.operators.modes import needs_plain_ops
+from pyg_spectral.operators.product import Product
 
 _DENSE_ENTRIES = 1 << 14  # a smaller block does not repay a matrix product of its own
 
@@ -63,7 +64,7 @@ class Blocks:
             products = self.rest_values.to(x.dtype)[:, None] * x.index_select(0, col)
             parts.append(x.new_zeros(rows, x.size(1)).index_add(0, row, products))
         else:
-            parts.append(Operator(self.rest, (rows, x.size(0)), transposed) @ x)
+            parts.append(Product(self.rest, (rows, x.size(0)), transposed) @ x)
         return torch.cat(parts).index_select(0, place)
 
     def entries(self) -> tuple[Tensor, Tensor, Tensor]:

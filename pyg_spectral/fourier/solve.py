@@ -13,8 +13,9 @@ from pyg_spectral.fourier.block_iteration import block_iteration, block_size
 from pyg_spectral.fourier.problem import Problem
 from pyg_spectral.fourier.shift_invert import separator_size, shift_invert
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.normalization import Recipe
-from pyg_spectral.graph.spectrum import check_symmetric
+from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.specs import Spec
+from pyg_spectral.graph.symmetry import check_symmetric
 from pyg_spectral.kernels.memory import require_memory
 
 DENSE_NODES = 400  # up to here a dense solve is the faster one
@@ -31,11 +32,9 @@ class Stack(NamedTuple):
     vectors: Tensor  # [components, nodes, modes]
 
 
-def to_scipy(edges: Edges, recipe: Recipe) -> scipy.sparse.csr_array:
-    """The recipe's matrix in float64, without stored zeros."""
-    values = (
-        edges.pattern_values(edges.entries(recipe, torch.float64), recipe).detach().cpu().numpy()
-    )
+def to_scipy(edges: Edges, spec: Spec) -> scipy.sparse.csr_array:
+    """The spec's matrix in float64, without stored zeros."""
+    values = GraphMatrix(edges, spec).values(torch.float64).detach().cpu().numpy()
     diagonal = np.tile(np.arange(edges.num_nodes), (2, 1))
     source, target = np.concatenate([edges.edge_index.cpu().numpy(), diagonal], axis=1)
     matrix = scipy.sparse.csr_array((values, (target, source)), (edges.num_nodes,) * 2)
@@ -43,12 +42,10 @@ def to_scipy(edges: Edges, recipe: Recipe) -> scipy.sparse.csr_array:
     return matrix
 
 
-def solve(edges: Edges, recipe: Recipe, k: int | None, dtype: torch.dtype) -> dict[str, Tensor]:
+def solve(edges: Edges, spec: Spec, k: int | None, dtype: torch.dtype) -> dict[str, Tensor]:
     """One graph's basis, in the tensors that `storage` describes."""
-    check_symmetric(
-        edges.edge_index.cpu(), _on_cpu(edges.edge_weight), edges.num_nodes, "An eigenbasis"
-    )
-    laplacian = to_scipy(edges, recipe)
+    check_symmetric(edges, "An eigenbasis")
+    laplacian = to_scipy(edges, spec)
     laplacian = (laplacian + laplacian.T) / 2
     problem = Problem(k, *_interval(laplacian))
 
@@ -63,10 +60,6 @@ def solve(edges: Edges, recipe: Recipe, k: int | None, dtype: torch.dtype) -> di
 
     stacks = _solve_components(laplacian, sizes[by_size], problem, dtype)
     return {"component": torch.from_numpy(component), **_merge(stacks, problem, dtype)}
-
-
-def _on_cpu(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.cpu()
 
 
 def _interval(laplacian: scipy.sparse.csr_array) -> tuple[float, float]:

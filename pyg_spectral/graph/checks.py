@@ -7,6 +7,9 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
+from pyg_spectral._compat import assert_later
+from pyg_spectral.operators.modes import is_readable
+
 _may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
 
 
@@ -27,8 +30,8 @@ def violated(bad: Tensor, message: str) -> bool:
     else:
         if torch.jit.is_tracing():
             return False
-        if torch.compiler.is_compiling() or not (bad.is_cpu or _may_wait.get()):
-            torch._assert_async(~bad.any(), message)
+        if not (is_readable(bad) and (bad.is_cpu or _may_wait.get())):
+            assert_later(~bad.any(), message)
             return False
         return bool(readable(bad).any())
 
@@ -39,6 +42,11 @@ def readable(tensor: Tensor) -> Tensor:
         return tensor
     else:
         return torch.func.debug_unwrap(tensor.detach())
+
+
+def largest(number: float | Tensor) -> float:
+    """A readable number's value. Under `vmap`, the largest in the batch."""
+    return float(readable(number).max()) if isinstance(number, Tensor) else number
 
 
 def check_index_type(edge_index: Tensor) -> None:
@@ -61,7 +69,7 @@ def check_index_type(edge_index: Tensor) -> None:
 def outside(index: Tensor, size: int) -> Tensor:
     """Set somewhere if any of `index` lies outside `range(size)`."""
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a bare test)
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and index.numel():
+        if is_readable(index) and index.numel():
             index = torch.stack(index.aminmax())  # faster, but undefined if empty
     return (index < 0) | (index >= size)
 

@@ -1,11 +1,20 @@
 """How smooth a signal is on a graph, without an eigenbasis."""
 
+import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from pyg_spectral.graph.checks import check_options
-from pyg_spectral.graph.normalization import Recipe, working_dtype
+from pyg_spectral.graph.checks import check_options, readable
+from pyg_spectral.graph.entries import sum_at, working_dtype
+from pyg_spectral.graph.features import densified
+from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, prepare
+from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.operators.modes import is_readable
+from pyg_spectral.operators.sparse import SparseOperator
+
+_CANCELLED = 1e-6  # a sum that is this small beside its parts is mostly their rounding
 
 
 def dirichlet_energy(
@@ -18,6 +27,9 @@ def dirichlet_energy(
     self_loops: float | None = 1.0,
 ) -> Tensor:
     r"""$x^T L x$ for each column of `x`. It is differentiable in `x` and the weights.
+
+    It stays accurate for a signal with a large offset. Under `"sym"` or `None` it is never
+    negative on an undirected graph without negative weights.
 
     Args:
         x: The signals, as columns.
@@ -37,9 +49,30 @@ def dirichlet_energy(
         raise ValueError(
             f"'batch' has shape {list(batch.shape)}, but 'x' has {len(columns)} nodes."
         )
-    recipe = Recipe(normalization, self_loops)
-    laplacian = prepare(edge_index, edge_weight, columns.size(0), columns.dtype, recipe)
-    return _total(columns * (laplacian @ columns), x, batch)
+    spec = Laplacian(normalization, self_loops)
+    laplacian, wide = prepare(edge_index, edge_weight, columns.size(0), spec), columns.double()
+    energy = _total(wide * SparseOperator(laplacian).step(wide, Update()), x, batch)
+    parts = laplacian.bounds().high * _total(wide.detach().square(), x, batch)
+    if not is_readable(energy) or readable(energy < _CANCELLED * parts).any():
+        exact = _total(_by_differences(laplacian, spec, wide.detach()), x, batch)
+        energy = exact + (energy - energy.detach())  # the product's gradient does not cancel
+    return energy.to(columns.dtype)
+
+
+def _by_differences(laplacian: GraphMatrix, spec: Laplacian, x: Tensor) -> Tensor:
+    """Each node's part of `xᵀLx`, as squared differences along its edges, which cannot cancel."""
+    (source, target), nodes = laplacian.edges.edge_index, x.size(0)
+    weight, diagonal = spec.measured(laplacian.edges)
+    flat = spec.degree(laplacian.edges) ** (0.5 * (spec.normalization == "sym"))  # L's null vector
+    weight, diagonal = -weight * flat[source] * flat[target], diagonal * flat.square()
+    # What is left where edges are one-way, or a node has none.
+    rest = diagonal - (sum_at(source, weight, nodes) + sum_at(target, weight, nodes)) / 2
+    rest = rest.masked_fill(rest.abs() <= _CANCELLED * diagonal, 0.0)
+    columns = [
+        sum_at(target, weight * (z[source] - z[target]).square(), nodes) / 2 + rest * z.square()
+        for z in (x.flatten(1) / flat[:, None]).unbind(1)
+    ]
+    return torch.stack(columns, dim=1).view(x.shape) if columns else x
 
 
 def rayleigh_quotient(
@@ -67,7 +100,9 @@ def rayleigh_quotient(
 
 
 def _nodes_first(x: Tensor) -> Tensor:
-    x = x.to_dense().to(working_dtype(x.dtype))
+    if x.is_complex():
+        raise ValueError("'x' is complex. Add up the energies of x.real and x.imag.")
+    x = densified(x).to(working_dtype(x.dtype))
     return x[:, None] if x.dim() == 1 else x.movedim(-2, 0)
 
 

@@ -9,19 +9,25 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import Adj, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
-from pyg_spectral.graph.checks import check_index_type, check_weight_shape
+from pyg_spectral._compat import coo_parts
+from pyg_spectral.graph.checks import check_index_type, check_weight_shape, outside, violated
 from pyg_spectral.graph.sparse_autograd import as_coalesced, compressed_values
+
+_CONVERSIONS = {
+    "networkx": "Take the edge_index of torch_geometric.utils.from_networkx(graph), and its "
+    "weight if the edges have one.",
+    "scipy": "For a matrix A[source, target], pass the edge_index and edge_weight of "
+    "torch_geometric.utils.from_scipy_sparse_matrix(A).",
+    "torch_geometric": "Pass data.edge_index, or pyg_spectral.Graph.from_data(data).",
+    "numpy": "Pass one of shape [2, edges], which torch.as_tensor makes of an array or list, a "
+    "torch sparse matrix or a pyg_spectral.Graph.",
+}
 
 
 def is_matrix(value: Adj) -> bool:
     if isinstance(value, SparseTensor):
         return True
     return is_torch_sparse_tensor(value)
-
-
-def densified(x: Tensor) -> Tensor:
-    # Under vmap, even a to_dense() that does nothing falls back to a loop.
-    return x if x.layout == torch.strided else x.to_dense()
 
 
 def is_rectangular(value: Any) -> bool:
@@ -46,8 +52,8 @@ def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
             matrix = as_coalesced(matrix) if values is None else matrix
         values = matrix.values() if values is None else values
     if matrix.is_sparse:
-        row, col = matrix._indices()[0], matrix._indices()[1]
-        return row, col, matrix._values() if values is None else values
+        index, detached = coo_parts(matrix)
+        return index[0], index[1], detached if values is None else values
     if matrix.layout == torch.sparse_csr:
         col = matrix.col_indices()
         row = _expand(matrix.crow_indices(), col)
@@ -57,13 +63,35 @@ def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
     return row, col, matrix.values() if values is None else values
 
 
+@torch.compiler.disable
+def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows, columns and values of a sparse matrix of any shape."""
+    row, col, values = sparse_entries(matrix)
+    shape = [matrix.size(0), matrix.size(1)]
+    for index, size in zip((row, col), shape, strict=True):
+        message = f"{name} has an index outside its shape {shape}"
+        if violated(outside(index, size), message):
+            raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
+    return row, col, torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
+
+
+def stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Tensors of indices and of weights that live as long as the caller's graph does."""
+    if isinstance(graph, SparseTensor):
+        return graph.storage.col(), graph.storage.value()
+    if graph.layout == torch.strided:
+        return graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, edge_weight
+    if graph.is_sparse:
+        return coo_parts(graph)
+    by_row = graph.layout == torch.sparse_csr
+    return graph.col_indices() if by_row else graph.row_indices(), graph.values()
+
+
 def _expand(ptr: Tensor, index: Tensor) -> Tensor:
     counts = ptr.diff()
-    if bool((counts < 0).any()) or int(ptr[0]) != 0 or int(ptr[-1]) != index.numel():
-        raise ValueError(
-            "The sparse matrix's compressed indices must rise from 0 to its number of entries. "
-            "Build it with check_invariants=True to find the fault."
-        )
+    message = "The sparse matrix's compressed indices must rise from 0 to its number of entries"
+    if violated((counts < 0).any() | (ptr[0] != 0) | (ptr[-1] != index.numel()), message):
+        raise ValueError(message + ". Build it with check_invariants=True to find the fault.")
     return torch.repeat_interleave(counts, output_size=index.numel())
 
 
@@ -89,10 +117,10 @@ def read_edges(
 
 def _check_classes(edge_index: Any, edge_weight: Any) -> None:
     if not isinstance(edge_index, Tensor | SparseTensor):
-        raise TypeError(
-            f"'edge_index' is of type {type(edge_index).__name__}. Pass a tensor of shape "
-            "[2, edges] (torch.as_tensor makes one), a torch sparse matrix or a Graph."
-        )
+        kind = type(edge_index)
+        package = kind.__module__.partition(".")[0]
+        fix = _CONVERSIONS.get(package, _CONVERSIONS["numpy"])
+        raise TypeError(f"'edge_index' is a {package}.{kind.__name__}, not a tensor. {fix}")
     if edge_weight is not None and not isinstance(edge_weight, Tensor):
         raise TypeError(
             f"'edge_weight' is of type {type(edge_weight).__name__}. "

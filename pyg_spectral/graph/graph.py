@@ -14,7 +14,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
 from pyg_spectral.graph.reuse import Prepared, Topology
 from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
-from pyg_spectral.kernels.handles import to_handle
+from pyg_spectral.operators.handles import to_handle
 
 
 class Graph:

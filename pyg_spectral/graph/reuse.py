@@ -3,19 +3,22 @@
 Autograd never sees what is kept here, so it may be built in any gradient mode.
 """
 
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_spectral.graph.checks import check_index_range
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.kernels.layout import index_dtype
-from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.matrix import Pattern
 
-# Bounds the memory of a graph that meets a new recipe, such as a lambda_max, at every call.
-_MOST_MATRICES = 16
+Made = TypeVar("Made")
+# These bound the memory of a graph that meets a new lambda_max, or is sliced anew, at every call.
+_MOST_KEPT, _MOST_VIEWS = 16, 8
 
 
 class Topology:
@@ -35,7 +38,7 @@ class Topology:
 
 
 class Prepared:
-    """A topology with constant weights, and the matrices made of it so far."""
+    """A topology with constant weights, and what has been made of it so far."""
 
     def __init__(
         self, topology: Topology, edge_weight: Tensor | None, full_degree: Tensor | None = None
@@ -45,54 +48,66 @@ class Prepared:
         )
         self.edges = Edges(topology.edge_index, weight, topology.num_nodes, degree)
         self.pattern = topology.pattern
-        self._matrices: dict[tuple[Recipe, torch.dtype], Matrix] = {}
+        self._kept: dict[Hashable, Any] = {}
 
-    def matrix(self, recipe: Recipe, dtype: torch.dtype) -> Matrix:
-        matrix = self._matrices.get((recipe, dtype))
-        if matrix is None:
-            values = self.edges.pattern_values(self.edges.entries(recipe, dtype), recipe)
-            if len(self._matrices) >= _MOST_MATRICES:
-                self._matrices.clear()
-            matrix = self._matrices[recipe, dtype] = Matrix(self.pattern, values)
-        return matrix
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        made = self._kept.get(key)
+        if made is None:
+            made = _keep(self._kept, key, make(), _MOST_KEPT)
+        return made
 
 
-# The caller's graph -> (its Topology, the caller's weights -> their Prepared).
-_known = WeakIdKeyDictionary()
+# The storage of the caller's edges -> a view of it -> its Topology, and likewise for its weights.
+# A weak reference to a tensor would stop torch from swapping it. One to its storage does not.
+_known: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 def find(
-    owner: object,
     edge_index: Tensor,
-    weight_owner: object,
     edge_weight: Tensor | None,
     num_nodes: int,
+    index_owner: Tensor,
+    weight_owner: Tensor | None,
 ) -> Prepared:
-    """The prepared form of a graph, which lives as long as both owners do.
+    """The prepared form of a graph, which lives as long as the memory of both owners does.
 
-    Identity only finds a candidate. Comparing contents decides, since an edit through
+    An address only finds a candidate. Comparing contents decides, since an edit through
     `.data` or NumPy leaves no trace on a tensor's version counter.
     """
-    topology, by_weight = _known.get(owner, (None, None))
+    views, view = _views(_known, index_owner)
+    topology, unweighted, by_weight = views.get(view, (None, None, None))
     if (
         topology is None
         or topology.num_nodes != num_nodes
         or not _equal(topology.edge_index, edge_index)
     ):
-        topology, by_weight = Topology(edge_index, num_nodes), WeakIdKeyDictionary()
-        _known[owner] = topology, by_weight
+        topology, by_weight = Topology(edge_index, num_nodes), WeakKeyDictionary()
+        unweighted = Prepared(topology, None)
+        _keep(views, view, (topology, unweighted, by_weight), _MOST_VIEWS)
+    if edge_weight is None or weight_owner is None:
+        return unweighted
 
-    key = topology if edge_weight is None else weight_owner
-    prepared = by_weight.get(key)
-    if prepared is None or (
-        edge_weight is not None
-        and not (
-            prepared.edges.edge_weight.dtype == edge_weight.dtype
-            and _equal(prepared.edges.edge_weight, edge_weight)
-        )
+    views, view = _views(by_weight, weight_owner)
+    prepared = views.get(view)
+    if (
+        prepared is None
+        or prepared.edges.edge_weight.dtype != edge_weight.dtype
+        or not _equal(prepared.edges.edge_weight, edge_weight)
     ):
-        prepared = by_weight[key] = Prepared(topology, edge_weight)
+        prepared = _keep(views, view, Prepared(topology, edge_weight), _MOST_VIEWS)
     return prepared
+
+
+def _views(known: WeakKeyDictionary, owner: Tensor) -> tuple[dict[Hashable, Any], Hashable]:
+    views = known.setdefault(owner.untyped_storage(), {})
+    return views, (owner.storage_offset(), owner.shape, owner.stride())
+
+
+def _keep(kept: dict[Hashable, Any], key: Hashable, value: Made, most: int) -> Made:
+    if len(kept) >= most and key not in kept:
+        kept.clear()
+    kept[key] = value
+    return value
 
 
 def _equal(private: Tensor, given: Tensor) -> bool:

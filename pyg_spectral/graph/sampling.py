@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.normalization import degree_table, sum_at
+from pyg_spectral.graph.entries import degree_table, sum_at
 
 # Stored datasets depend on this name and on the columns of `full_degree_table`.
 DEGREE_ATTR = "full_degree"

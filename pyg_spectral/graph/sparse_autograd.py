@@ -4,12 +4,13 @@ The backward of torch's sparse constructors detaches its result, so a Hessian th
 silently loses terms. That of the CSR and CSC constructor also builds a dense matrix.
 """
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from pyg_spectral._compat import coo_parts, has_gradient_hooks, saved_by
 
 _CONVERSIONS = "CoalesceBackward", "ToSparse"
 
@@ -17,10 +18,9 @@ _CONVERSIONS = "CoalesceBackward", "ToSparse"
 def compressed_values(matrix: Tensor) -> Tensor | None:
     """The very tensor from which a CSR or CSC matrix was built, if autograd still holds it."""
     node: Any = matrix.grad_fn
-    watched = matrix.retains_grad or matrix._backward_hooks
+    watched = matrix.retains_grad or has_gradient_hooks(matrix)
     if node is not None and node.name().startswith("SparseCompressed") and not watched:
-        with suppress(RuntimeError):  # an earlier backward has freed it
-            return node._saved_values
+        return saved_by(node, "values")
     return None
 
 
@@ -33,10 +33,9 @@ def as_coalesced(matrix: Tensor) -> Tensor:
         node is not None
         and node.name().startswith("SparseCoo")
         and _keep_graph not in node.metadata
+        and (built := saved_by(node, "result")) is not None
     ):
-        with suppress(RuntimeError):
-            indices = node._saved_result._indices()
-            node.metadata[_keep_graph] = node.register_hook(partial(_keep_graph, indices))
+        node.metadata[_keep_graph] = node.register_hook(partial(_keep_graph, coo_parts(built)[0]))
     return matrix.to_sparse_coo().coalesce()
 
 
@@ -45,7 +44,7 @@ def _keep_graph(
 ) -> tuple[Tensor] | None:
     """The COO constructor's own gradient, by operations that autograd records."""
     (grad,) = grad_outputs
-    if grad is None or not (grad.requires_grad and grad.is_sparse and grad._nnz()):
+    if grad is None or not (grad.requires_grad and grad.is_sparse and coo_parts(grad)[1].numel()):
         return None
     grad = grad.coalesce()
     have, want = (index[0] * grad.size(1) + index[1] for index in (grad.indices(), indices))

@@ -1,1 +1,1 @@
-"""Sparse times dense, with its gradients."""
+"""One fused step of a recurrence, on raw arrays. Nothing here records gradients."""

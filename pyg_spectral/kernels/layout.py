@@ -1,26 +1,12 @@
 """What a kernel has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-
-class Update(NamedTuple):
-    """One step of a recurrence: `a·Mx + b·x + c·previous + coefficient·term`.
-
-    `previous` and `term` are shaped like the result. `coefficient` has one entry,
-    or one for each column; `None` stands for 1.
-    """
-
-    a: float = 1.0
-    b: float = 0.0
-    c: float = 0.0
-    previous: Tensor | None = None
-    term: Tensor | None = None
-    coefficient: Tensor | None = None
+from pyg_spectral.kernels.update import Update
 
 
 class Csr(NamedTuple):
@@ -50,10 +36,6 @@ class Layout(ABC):
     @abstractmethod
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         """`left[row] · right[col]` for each entry: the gradient in the values."""
-
-    def product_blocks(self, csr: Csr, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """`Mx` in ranges of rows, for a caller that needs each only while it is in cache."""
-        yield slice(0, self.shape[0]), self.step(csr, x, Update(), None)
 
 
 def index_dtype(largest: int) -> torch.dtype:

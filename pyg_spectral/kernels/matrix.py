@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu import CpuLayout
-from pyg_spectral.kernels.layout import Csr, Layout, Update, index_dtype
+from pyg_spectral.kernels.layout import Csr, Layout, index_dtype
 from pyg_spectral.kernels.sparse import SparseLayout
+from pyg_spectral.kernels.update import Update
 
 
 def layout_class(kernel: str | None, device: torch.device) -> type[Layout]:
@@ -54,12 +55,17 @@ class Pattern:
 
 
 class Matrix:
-    """Values on a pattern's first entries. Nothing here records gradients."""
+    """Values on a pattern's first entries."""
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
         self.pattern = pattern.first(values.size(0))
         self._values: Tensor | None = values.detach()
         self._arranged: dict[bool, Csr] = {}
+        self.dtype = values.dtype
+
+    def matrix(self, dtype: torch.dtype) -> "Matrix":
+        """A handle owns something that has a matrix for each type. This one serves them all."""
+        return self
 
     def step(
         self, x: Tensor, update: Update, transposed: bool, out: Tensor | None = None
@@ -67,7 +73,7 @@ class Matrix:
         """Apply the update with this matrix or its transpose, into `out` if given."""
         layout = self.pattern.layout(transposed)
         if x.numel() == 0 or layout.shape[0] == 0:
-            return x.new_zeros(layout.shape[0], x.size(1))
+            return update.harvest(x.new_zeros(layout.shape[0], x.size(1)))
         if update.c == 0 and update.previous is not None:
             update = update._replace(previous=None)
         csr = self.csr(transposed)

@@ -1,16 +1,12 @@
-"""Large allocations: made cheaply, or refused in time."""
+"""Refuse work that cannot fit, before it allocates."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import psutil
-import torch
-from torch import Tensor
 
-_HUGE_PAGE = 1 << 21
 _UNCHECKED_BYTES = 1 << 24
 _PROC = Path("/proc/self")
 # For each version of cgroups: the files of the limit and the usage, and the prefix in memory.stat.
@@ -18,19 +14,6 @@ _CGROUP_NAMES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     "cgroup2": ("memory.max", "memory.current", ""),
 }
-
-
-def empty(like: Tensor, *shape: int) -> Tensor:
-    """An uninitialised tensor with the dtype and device of `like`."""
-    size = math.prod(shape) * like.element_size()
-    if not like.is_cpu or size < 2 * _HUGE_PAGE:
-        return like.new_empty(shape)
-    # NumPy asks Linux for huge pages and torch does not. Faulting in small pages
-    # takes several times as long as the sparse product that fills them.
-    raw = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-    start = -raw.ctypes.data % _HUGE_PAGE
-    storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
-    return like.new_empty(0).set_(storage).resize_(shape)  # not a view, so autograd may add to it
 
 
 def require_memory(size: float, what: str, fix: str) -> None:

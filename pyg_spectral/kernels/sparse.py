@@ -1,9 +1,16 @@
 """torch's own sparse product, for every other device: cuSPARSE on a GPU."""
 
+import warnings
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.layout import Csr, Layout, Update
+from pyg_spectral.kernels.layout import Csr, Layout
+from pyg_spectral.kernels.update import Update
+
+# torch warns that its sparse tensors are in beta, but the user has made none.
+_quietly = partial(warnings.catch_warnings, action="ignore", category=UserWarning)
 
 
 class SparseLayout(Layout):
@@ -22,25 +29,19 @@ class SparseLayout(Layout):
         return Csr(self.ptr, self.sorted_col, summed)
 
     def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        a, b, c, previous, term, coefficient = update
         out = x.new_empty(self.shape[0], x.size(1)) if out is None else out
-        start = out if previous is None else previous  # not read where c is 0
-        c = 0.0 if previous is None else c
-        torch.addmm(start, self._csr(csr.values), x, beta=c, alpha=a, out=out)
-        if b != 0:
-            out.add_(x, alpha=b)
-        if term is not None and coefficient is not None:
-            out.addcmul_(term, coefficient)
-        elif term is not None:
-            out.add_(term)
-        return out
+        start, c = (out, 0.0) if update.previous is None else (update.previous, update.c)
+        torch.addmm(start, self._csr(csr.values), x, beta=c, alpha=update.a, out=out)
+        return update.harvest(update._replace(a=1.0, c=0.0).finish(out, x, out))
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         mask = self._csr(left.new_zeros(len(self.sorted_col)))
-        products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
+        with _quietly():
+            products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
         return products.values().index_select(0, self.slot)
 
     def _csr(self, values: Tensor) -> Tensor:
-        return torch.sparse_csr_tensor(
-            self.ptr, self.sorted_col, values, self.shape, check_invariants=False
-        )
+        with _quietly():
+            return torch.sparse_csr_tensor(
+                self.ptr, self.sorted_col, values, self.shape, check_invariants=False
+            )

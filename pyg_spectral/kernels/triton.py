@@ -10,7 +10,8 @@ import triton.language as tl
 from torch import Tensor
 from torch_geometric.utils import cumsum
 
-from pyg_spectral.kernels.layout import Csr, Layout, Update
+from pyg_spectral.kernels.layout import Csr, Layout
+from pyg_spectral.kernels.update import Update
 
 SEGMENT = 128  # a longer row is a hub, and is split between programs
 _TILE = 2048
@@ -61,7 +62,7 @@ class TritonLayout(Layout):
             _launch(self.segments, csr, x, x, Update(), partial)
         out = x.new_empty(self.shape[0], x.size(1)) if out is None else out
         _launch(self.rows, csr, x, partial, update, out)
-        return out
+        return update.harvest(out)
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         count, width = len(self.row), left.size(1)
@@ -84,7 +85,7 @@ def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
 
 
 def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, out: Tensor) -> None:
-    a, b, c, previous, term, coefficient = update
+    a, b, c, previous, term, coefficient = update[:6]
     count, width = len(work.row), x.size(1)
     rows, columns = _tile(width)
     with _on_device_of(x):

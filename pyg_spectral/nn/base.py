@@ -10,41 +10,33 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import spmm
 
-from pyg_spectral.kernels.handles import needs_plain_ops
+from pyg_spectral._compat import GenericMessagePassing, fused_hooks, has_hooks, has_message_hooks
+from pyg_spectral.operators.modes import needs_plain_ops
 
 OptInt = Optional[int]  # noqa: UP045 (PyG's inspector cannot read `int | None`)
 _STAGES = "propagate", "message", "aggregate", "update", "message_and_aggregate"
 
 
-class SpectralLayer(MessagePassing):
+class SpectralLayer(GenericMessagePassing):
     node_dim: int
 
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)
 
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Keep PyG's generic `propagate`: a generated one loses a subclass's override."""
-
     def _fuses(self) -> bool:
         """Whether nothing needs to see single messages, or changes what they are."""
-        hooks = (
-            self._propagate_forward_pre_hooks,
-            self._propagate_forward_hooks,
-            self._message_forward_pre_hooks,
-            self._message_forward_hooks,
-            self._aggregate_forward_pre_hooks,
-            self._aggregate_forward_hooks,
-        )
         return (
             self.fuse
-            and type(self.aggr_module) is SumAggregation
-            and self.aggr in ("add", "sum")
-            and not (self.aggr_module._forward_hooks or self.aggr_module._forward_pre_hooks)
-            and not (self.explain or self.decomposed_layers > 1 or any(hooks))
+            and self._sums()
+            and not (self.explain or self.decomposed_layers > 1)
+            and not (has_message_hooks(self) or has_hooks(self.aggr_module))
             and not any(self._overrides(stage) for stage in _STAGES)
             and not needs_plain_ops()
         )
+
+    def _sums(self) -> bool:
+        return type(self.aggr_module) is SumAggregation and self.aggr in ("add", "sum")
 
     def _overrides(self, name: str) -> bool:
         if name in self.__dict__:
@@ -54,14 +46,14 @@ class SpectralLayer(MessagePassing):
                 return not (owner is MessagePassing or owner.__module__.startswith("pyg_spectral."))
         return False
 
-    def _fused(self, operator: Any, x: Tensor) -> Tensor:
+    def _fused(self, convolve: Any, x: Tensor) -> Tensor:
         """Call `message_and_aggregate` as `propagate` would, had it known the operator."""
-        kwargs = {"x": x}
-        for hook in self._message_and_aggregate_forward_pre_hooks.values():
-            operator, kwargs = hook(self, (operator, kwargs)) or (operator, kwargs)
-        out = self.message_and_aggregate(operator, **kwargs)
-        for hook in self._message_and_aggregate_forward_hooks.values():
-            result = hook(self, (operator, kwargs), out)
+        kwargs, (before, after) = {"x": x}, fused_hooks(self)
+        for hook in before:
+            convolve, kwargs = hook(self, (convolve, kwargs)) or (convolve, kwargs)
+        out = self.message_and_aggregate(convolve, **kwargs)
+        for hook in after:
+            result = hook(self, (convolve, kwargs), out)
             out = out if result is None else result
         return out
 
@@ -79,10 +71,3 @@ class SpectralLayer(MessagePassing):
 
     def _set_bias(self, size: int, bias: bool) -> None:
         self.register_parameter("bias", torch.nn.Parameter(torch.zeros(size)) if bias else None)
-
-
-def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = False) -> Tensor:
-    """Add the bias, and return to the features' type. An `owned` tensor is reused."""
-    if bias is not None:
-        out = out.add_(bias) if owned else out + bias
-    return out.to(dtype).contiguous()

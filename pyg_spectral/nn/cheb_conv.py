@@ -9,24 +9,17 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.fused_matrices import matrix_series, suits
+from pyg_spectral.evaluate.apply import finish
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import check_linear
+from pyg_spectral.evaluate.recurrence import chebyshev
 from pyg_spectral.graph.checks import check_count, check_options
-from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.formats import densified
-from pyg_spectral.graph.normalization import (
-    Entries,
-    Recipe,
-    normalized_entries,
-    with_diagonal,
-    working_dtype,
-)
+from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
+from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.graph.spectrum import onto_unit_interval
-from pyg_spectral.kernels.handles import needs_plain_ops
-from pyg_spectral.nn.base import finish
-from pyg_spectral.nn.features import check_linear, is_plain, read_features, transform, transform_all
-from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
-from pyg_spectral.polynomial import chebyshev, clenshaw, terms
+from pyg_spectral.graph.specs import Laplacian, SenderLaplacian, Spec
+from pyg_spectral.nn.cheb_scale import as_number, onto_unit_interval, rescale
+from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 
 
 class ChebConv(PolynomialLayer):
@@ -93,56 +86,26 @@ class ChebConv(PolynomialLayer):
         if torch.jit.is_scripting():
             return self._scripted(x, edge_index, edge_weight, batch, lambda_max)
         else:
-            return self._eager(x, edge_index, edge_weight, batch, lambda_max)
+            x, lins = read_features(x, self.node_dim), list(self.lins)
+            for lin in lins:
+                check_linear(lin, x)
+            if lambda_max is None and self.normalization is not None:
+                lambda_max = 2.0
+            terms, end, adjust = Expansion(chebyshev(len(lins) - 1)), as_number(lambda_max), None
+            if end is not None:
+                terms = terms._replace(scale=2 / end, shift=-1.0)
+            else:
+                adjust = partial(rescale, batch, lambda_max)
+            laplacian = self.operator(x, edge_index, edge_weight, adjust)
+            return self.convolve(laplacian, terms, x, lins, self.bias)
+
+    def spec(self) -> Spec:
+        check_options(self.normalization)
+        kind = Laplacian if self.flow == "target_to_source" else SenderLaplacian
+        return kind(self.normalization, None)
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._along_nodes(norm, x_j) * x_j
-
-    def _recipe(self) -> Recipe:
-        out_degree = str(self.normalization) != "rw"  # TorchScript cannot compare None with text
-        reverse = self.flow == "target_to_source"
-        return Recipe(self.normalization, None, True, reverse, out_degree)
-
-    def _eager(
-        self,
-        x: Tensor,
-        graph: GraphLike,
-        edge_weight: OptTensor,
-        batch: OptTensor,
-        lambda_max: Tensor | float | None,
-    ) -> Tensor:
-        x = read_features(x, self.node_dim)
-        check_options(self.normalization)
-        for lin in self.lins:
-            check_linear(lin, x)
-        if lambda_max is None and self.normalization is not None:
-            lambda_max = 2.0
-        if isinstance(lambda_max, Tensor) and _is_constant_number(lambda_max):
-            lambda_max = lambda_max.item()
-        recipe, adjust = self._recipe(), None
-        if isinstance(lambda_max, int | float) and 0 < lambda_max < float("inf"):
-            recipe = recipe._replace(scale=2 / lambda_max, shift=-1.0)
-        else:
-            given = None if lambda_max is None else torch.as_tensor(lambda_max)
-            adjust = partial(_rescale, batch, given)
-        return self._run(self._convolve, x, graph, edge_weight, recipe, self.bias, adjust)
-
-    def _convolve(self, hop: Hop, x: Tensor) -> Tensor:
-        recurrence, dtype, lins = chebyshev(len(self.lins) - 1), x.dtype, list(self.lins)
-        operator = hop.operator
-        reorders = operator is not None and all(is_plain(lin) for lin in lins)
-        if reorders and (x.layout != torch.strided or lins[0].weight.size(0) < x.size(-1)):
-            projected = transform_all(lins, x, dtype)
-            return clenshaw(hop.step, recurrence, lambda k: (projected[k], None))
-        if operator is not None and reorders and suits(operator, x, lins[0].weight):
-            return matrix_series(operator, recurrence, torch.stack([lin.weight for lin in lins]), x)
-        each = terms(hop.step, recurrence, densified(x).to(working_dtype(dtype)))
-        out = transform(lins[0], next(each), dtype)
-        out = out if reorders else out.clone()  # a hook may have kept that tensor
-        for lin, term in zip(lins[1:], each, strict=True):
-            part = transform(lin, term, dtype)
-            out = out.add_(part) if reorders else out + part
-        return out
 
     def _scripted_message(self, x_j: Tensor, weight: Tensor) -> Tensor:
         return self.message(x_j=x_j, norm=weight)
@@ -163,8 +126,11 @@ class ChebConv(PolynomialLayer):
             given = torch.tensor(lambda_max, dtype=dtype)
         elif self.normalization is not None:
             given = torch.tensor(2.0)
+        # TorchScript cannot compare None with text.
+        as_given = str(self.normalization) == "rw" and self.flow == "source_to_target"
+        summed, nodes = index if as_given else index.flip(0), x.size(self.node_dim)
         entries = normalized_entries(
-            index, edge_weight, x.size(self.node_dim), dtype, self._recipe()
+            summed, edge_weight, nodes, dtype, self.normalization, None, True
         )
         index, weight = with_diagonal(index, onto_unit_interval(index, entries, batch, given))
         previous = term = out = x.to(dtype)
@@ -181,19 +147,3 @@ class ChebConv(PolynomialLayer):
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, "
             f"K={len(self.lins)}, normalization={self.normalization})"
         )
-
-
-def _is_constant_number(value: Tensor) -> bool:
-    """Whether a tensor can be read as a float at no cost, and without losing anything."""
-    return not (torch.compiler.is_compiling() or needs_plain_ops()) and (
-        value.numel() == 1 and value.is_cpu and not value.requires_grad
-    )
-
-
-def _rescale(batch: OptTensor, lambda_max: OptTensor, edges: Edges, entries: Entries) -> Entries:
-    if lambda_max is None and edges.full_degree is not None:
-        raise ValueError(
-            "With normalization=None, a sample does not show the full graph's largest degree. "
-            "Pass that graph's 'lambda_max', such as twice that degree."
-        )
-    return onto_unit_interval(edges.edge_index, entries, batch, lambda_max)

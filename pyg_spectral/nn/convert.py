@@ -6,6 +6,7 @@ import torch
 import torch_geometric.nn
 from torch_geometric.nn import MessagePassing
 
+from pyg_spectral._compat import change_class
 from pyg_spectral.nn.cheb_conv import ChebConv
 from pyg_spectral.nn.gcn_conv import GCNConv
 
@@ -50,19 +51,7 @@ def _change(layer: MessagePassing) -> str | None:
 
 def _swap(layer: MessagePassing) -> None:
     twin = _TWINS[type(layer)]
-    blank = twin.__new__(twin)
-    MessagePassing.__init__(blank)
-    state = vars(layer)
-    # PyG binds one of its own two versions of `propagate` to a layer that it has explained.
-    own = type(layer)._orig_propagate, type(layer)._jinja_propagate
-    if getattr(state.get("propagate"), "__func__", None) in own:
-        del state["propagate"]
-    for name in ("_cached_edge_index", "_cached_adj_t"):
-        state.pop(name, None)
-    explain, layer._explain = layer.explain, None
-    layer.__class__ = twin
-    layer.inspector, layer._fused_user_args = blank.inspector, blank._fused_user_args
-    layer.explain = explain
+    change_class(layer, twin)
     if twin is GCNConv:
         layer.normalization = "sym"
     else:

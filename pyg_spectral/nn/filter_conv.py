@@ -1,6 +1,5 @@
 """Any filter, by recurrence, with a weight matrix."""
 
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -8,14 +7,12 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.evaluate.linear import check_linear
 from pyg_spectral.filters import Filter
-from pyg_spectral.filters.base import bank_size
-from pyg_spectral.filters.expansion import Expansion
+from pyg_spectral.filters.base import bank_size, check_channels
+from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.features import check_linear, read_features, transform, widens
-from pyg_spectral.nn.filter_checks import check_channels
 from pyg_spectral.nn.filter_prop import FilterLayer
-from pyg_spectral.nn.polynomial_layer import Hop
 
 
 class FilterConv(FilterLayer):
@@ -26,8 +23,8 @@ class FilterConv(FilterLayer):
         out_channels: The size of each output, for each member of a bank.
         filter: The response. One for each channel acts after $W$.
         bias: Whether to add a learned bias.
-        **kwargs: `degree`, `normalization` and `self_loops` as in `FilterProp`, and the
-            arguments of `MessagePassing`.
+        **kwargs: `degree`, `tolerance`, `normalization` and `self_loops` as in `FilterProp`,
+            and the arguments of `MessagePassing`.
 
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
@@ -57,14 +54,8 @@ class FilterConv(FilterLayer):
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = read_features(x, self.node_dim)
         check_linear(self.lin, x)
-        expansion = self._expansion(x)
-        convolve = partial(self._convolve, expansion)
-        return self._run(convolve, x, edge_index, edge_weight, self._recipe(expansion), self.bias)
-
-    def _convolve(self, expansion: Expansion, hop: Hop, x: Tensor) -> Tensor:
-        if hop.operator is not None and not self.filter.shape and widens(self.lin, x):
-            return transform(self.lin, self._filter(expansion, hop, x), x.dtype)
-        return self._filter(expansion, hop, transform(self.lin, x, x.dtype))
+        laplacian = self.operator(x, edge_index, edge_weight)
+        return self.convolve(laplacian, self.expansion(laplacian, x), x, self.lin, self.bias)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self._describe()})"

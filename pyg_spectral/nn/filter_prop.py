@@ -1,24 +1,25 @@
 """Any filter, by recurrence, without a weight matrix."""
 
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.filters import Filter, Monomial
-from pyg_spectral.filters.base import bank_size
-from pyg_spectral.filters.expansion import Expansion, dual_frame
-from pyg_spectral.fused import fused_series
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.filters import Filter
+from pyg_spectral.filters.base import bank_size, check_channels
+from pyg_spectral.filters.projection import dual_frame
 from pyg_spectral.graph.checks import check_options
-from pyg_spectral.graph.formats import densified
-from pyg_spectral.graph.normalization import Recipe, working_dtype
+from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.features import read_features
-from pyg_spectral.nn.filter_checks import check_channels, polynomial_degree
-from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
-from pyg_spectral.polynomial import adjoint_series, series
+from pyg_spectral.graph.specs import Laplacian, Spec
+from pyg_spectral.nn.approximation import TOLERANCE, Approximating
+from pyg_spectral.nn.interval import check_real_spectrum, check_series_holds, interval_end
+from pyg_spectral.nn.polynomial_layer import PolynomialLayer
+from pyg_spectral.operators.base import Operator
 
 # Options of PyG's GCNConv and APPNP that users bring along.
 _INSTEAD = {
@@ -28,12 +29,13 @@ _INSTEAD = {
 }
 
 
-class FilterLayer(PolynomialLayer):
+class FilterLayer(PolynomialLayer, Approximating):
     def __init__(
         self,
         filter: Filter,
         *,
         degree: int | None = None,
+        tolerance: float = TOLERANCE,
         normalization: str | None = "sym",
         self_loops: float | None = 1.0,
         **kwargs: Any,
@@ -42,18 +44,13 @@ class FilterLayer(PolynomialLayer):
             if name in kwargs:
                 raise TypeError(f"A filter layer has no option {name!r}. {fix}")
         super().__init__(**kwargs)
-        polynomial_degree(filter, degree)
         check_options(normalization, self_loops)
-        self.filter, self.degree = filter, degree
         self.normalization, self.self_loops = normalization, self_loops
+        self._adopt(filter, degree, tolerance)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.filter.reset_parameters()
-
-    @property
-    def num_hops(self) -> int:
-        return polynomial_degree(self.filter, self.degree)
 
     # PyG's containers use this name: `to_hetero` reads it, and `DirGNNConv` sets it.
     @property
@@ -64,32 +61,32 @@ class FilterLayer(PolynomialLayer):
     def add_self_loops(self, add: bool) -> None:
         self.self_loops = float(add)
 
-    def _expansion(self, x: Tensor) -> Expansion:
-        return self.filter._expand(self.num_hops, x.device)
-
-    def _recipe(self, expansion: Expansion) -> Recipe:
+    def spec(self) -> Spec:
         check_options(self.normalization, self.self_loops)
-        return Recipe(
-            self.normalization,
-            None if self.self_loops is None else float(self.self_loops),
-            scale=expansion.scale,
-            shift=expansion.shift,
-            symmetric=self.filter.degree is None,
-            bounded=not isinstance(self.filter, Monomial),
-            lambda_max=self.filter.lambda_max,
-        )
+        loops = None if self.self_loops is None else float(self.self_loops)
+        return Laplacian(self.normalization, loops)
 
-    def _filter(self, expansion: Expansion, hop: Hop, x: Tensor) -> Tensor:
-        x = densified(x).to(working_dtype(x.dtype))
-        coefficients = expansion.as_bank().to(x)
-        if hop.operator is None:
-            bank = series(hop.step, expansion.recurrence, coefficients, x)
-        else:
-            bank = fused_series(hop.operator, expansion.recurrence, coefficients, x)
-        return bank.squeeze(0) if bank.size(0) == 1 else torch.cat(bank.unbind(0), dim=-1)
+    def expansion(self, operator: Operator, x: Tensor) -> Expansion:
+        """The filter as a polynomial that is right on this operator's spectrum."""
+        filter, matrix = self.filter, cast(GraphMatrix, operator.source)
+        if not filter.needs_interval:
+            return self._expansion(2.0, x)._replace(reach=self._fixed_end())
+        if filter.degree is not None:
+            return self._expansion(interval_end(filter, matrix), x)
+        skew = check_real_spectrum(matrix, "An approximated filter")
+        series = self._expansion(interval_end(filter, matrix), x, skew)
+        check_series_holds(filter, matrix, len(series.recurrence))
+        return series
+
+    def _fixed_end(self) -> float | None:
+        if self.filter.lambda_max is not None or self.filter.lives_on_interval:
+            return self.filter._end
+        limit = self.spec().limit()
+        return limit if limit < float("inf") else None
 
     def _describe(self) -> str:
         degree = "" if self.degree is None else f", degree={self.degree}"
+        degree += "" if self.tolerance == TOLERANCE else f", tolerance={self.tolerance:g}"
         options = f"normalization={self.normalization}, self_loops={self.self_loops}"
         return f"{self.filter}{degree}, {options}"
 
@@ -97,11 +94,13 @@ class FilterLayer(PolynomialLayer):
 class FilterProp(FilterLayer):
     r"""A filter without weights, as `APPNP` is: $X' = g(L) X$.
 
-    It costs `degree` sparse products, in memory that does not depend on the degree.
+    It costs one sparse product for each degree, in memory that does not depend on their number.
 
     Args:
         filter: The response. The layer uses this object, and makes no copy.
-        degree: The degree at which to approximate a filter that is no polynomial.
+        degree: The degree at which to approximate a filter that is no polynomial. By default,
+            the lowest that meets `tolerance`, which follows the parameters as they learn.
+        tolerance: The error to allow on the spectrum, as a share of the response's peak.
         normalization: `"sym"`, `"rw"` or `None`, as in `normalize`.
         self_loops: As in `normalize`.
         **kwargs: The arguments of `MessagePassing`.
@@ -114,9 +113,8 @@ class FilterProp(FilterLayer):
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = read_features(x, self.node_dim)
         check_channels(self.filter, x.size(-1))
-        expansion = self._expansion(x)
-        convolve = partial(self._filter, expansion)
-        return self._run(convolve, x, edge_index, edge_weight, self._recipe(expansion))
+        laplacian = self.operator(x, edge_index, edge_weight)
+        return self.convolve(laplacian, self.expansion(laplacian, x), x)
 
     def synthesize(self, y: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         r"""Restore `x` from `y = layer(x, ...)`, to rounding error, whatever the degree.
@@ -131,15 +129,16 @@ class FilterProp(FilterLayer):
                 f"'y' has {y.size(-1)} columns, which is no output of {members} filters."
             )
         check_channels(self.filter, y.size(-1) // members)
-        dtype = working_dtype(y.dtype)
-        dual = dual_frame(self._expansion(y), self.filter._end, torch.finfo(dtype).eps)
-
-        def restore(hop: Hop, y: Tensor) -> Tensor:
-            parts = y.to(dtype).unflatten(-1, (members, -1)).movedim(-2, 0)
-            return adjoint_series(hop.step, dual.recurrence, dual.coefficients.to(parts), parts)
-
-        recipe = self._recipe(dual)._replace(symmetric=True, bounded=True)
-        return self._run(restore, y, edge_index, edge_weight, recipe)
+        laplacian, precision = (
+            self.operator(y, edge_index, edge_weight),
+            torch.finfo(working_dtype(y.dtype)).eps,
+        )
+        matrix = cast(GraphMatrix, laplacian.source)
+        check_real_spectrum(matrix, "Synthesis")
+        end = interval_end(self.filter, matrix)
+        dual = dual_frame(self.expansion(laplacian, y), end, precision)
+        check_series_holds(self.filter, matrix, len(dual.recurrence))
+        return self.convolve(laplacian, dual, y)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._describe()})"

@@ -7,13 +7,14 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
+from pyg_spectral.evaluate.apply import finish
+from pyg_spectral.evaluate.linear import check_linear, transform
 from pyg_spectral.filters import Filter, Free
-from pyg_spectral.filters.base import bank_shape, bank_size
+from pyg_spectral.filters.base import bank_shape, bank_size, check_channels, check_filter
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
-from pyg_spectral.graph.spectrum import check_eigenvalues
-from pyg_spectral.nn.base import OptInt, SpectralLayer, finish
-from pyg_spectral.nn.features import check_linear, read_features, transform
-from pyg_spectral.nn.filter_checks import check_channels, check_filter
+from pyg_spectral.graph.features import read_features
+from pyg_spectral.nn.base import OptInt, SpectralLayer
+from pyg_spectral.nn.interval import check_eigenvalues
 
 
 class FourierConv(SpectralLayer):
@@ -103,7 +104,7 @@ class FourierConv(SpectralLayer):
         else:
             if self.filter.lives_on_interval:
                 check_eigenvalues(basis.values, self.filter._end)
-            gains = self.filter(basis.values)
+            gains = self.filter._checked(basis.values)
         shape = [*[1] * (spectrum.dim() - 1), *bank_shape(self.filter)]
         shape[self.node_dim % spectrum.dim()] = gains.size(0)
         return (gains.to(spectrum.dtype).reshape(shape) * spectrum.unsqueeze(-2)).flatten(-2)

@@ -1,37 +1,24 @@
 """Kipf and Welling's GCN."""
 
-from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_spectral.fused_matrices import matrix_series, suits
-from pyg_spectral.graph.formats import is_rectangular
-from pyg_spectral.graph.normalization import (
-    Recipe,
-    keeps_edges,
-    normalized_entries,
-    with_diagonal,
-    working_dtype,
-)
+from pyg_spectral.evaluate.apply import finish
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import check_linear
+from pyg_spectral.evaluate.recurrence import powers
+from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
+from pyg_spectral.graph.features import densified, read_features
+from pyg_spectral.graph.formats import checked_entries, is_rectangular
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.kernels.layout import Update
-from pyg_spectral.nn.base import finish
-from pyg_spectral.nn.features import (
-    as_operator,
-    check_linear,
-    checked_entries,
-    is_plain,
-    read_features,
-    transform,
-    widens,
-)
-from pyg_spectral.nn.polynomial_layer import Hop, PolynomialLayer
-from pyg_spectral.polynomial import powers
+from pyg_spectral.graph.specs import Adjacency, Spec
+from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 
 
 class GCNConv(PolynomialLayer):
@@ -80,7 +67,7 @@ class GCNConv(PolynomialLayer):
         self.improved, self.cached = improved, cached
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
         self.normalize, self.normalization = normalize, normalization
-        self._recipe()
+        self._options()
         self.lin = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
         self._set_bias(out_channels, bias)
         self.reset_parameters()
@@ -98,54 +85,45 @@ class GCNConv(PolynomialLayer):
             check_linear(self.lin, x)
             if not self.normalize and edge_weight is None and is_rectangular(edge_index):
                 return self._onto_rows(x, edge_index)
-            return self._run(self._convolve, x, edge_index, edge_weight, self._recipe(), self.bias)
+            adjacency = self.operator(x, edge_index, edge_weight)
+            return self.convolve(adjacency, Expansion(powers(1)), x, self.lin, self.bias)
 
-    def _recipe(self) -> Recipe:
+    def spec(self) -> Spec:
+        return Adjacency(*self._options())
+
+    def _options(self) -> tuple[str | None, float]:
         if self.normalization not in ["sym", "rw"]:
             raise ValueError(
                 f"'normalization' must be 'sym' or 'rw', but is {self.normalization}. "
                 "For none at all, pass normalize=False."
             )
-        reverse = self.flow == "target_to_source"
         if not self.normalize:
-            return Recipe(None, 0.0, False, reverse)
-        loops = (2.0 if self.improved else 1.0) if self.add_self_loops else 0.0
-        return Recipe(self.normalization, loops, False, reverse)
-
-    def _convolve(self, hop: Hop, x: Tensor) -> Tensor:
-        if (
-            hop.operator is not None
-            and is_plain(self.lin)
-            and suits(hop.operator, x, self.lin.weight)
-        ):
-            return matrix_series(hop.operator, powers(1), self.lin.weight[None], x)
-        if hop.operator is not None and widens(self.lin, x):
-            return transform(self.lin, hop.step(x.to(working_dtype(x.dtype)), Update()), x.dtype)
-        return hop.step(transform(self.lin, x, x.dtype), Update())
+            return None, 0.0
+        return self.normalization, (2.0 if self.improved else 1.0) if self.add_self_loops else 0.0
 
     def _onto_rows(self, x: Tensor, adj_t: Adj) -> Tensor:
         """As in PyG, an adjacency that is already normalised may have rows for some nodes only."""
-        if adj_t.size(1) != x.size(self.node_dim) or self.flow != "source_to_target":
+        rows, nodes = adj_t.size(0), x.size(self.node_dim)
+        if adj_t.size(1) != nodes or self.flow != "source_to_target":
             raise ValueError(
                 f"The sparse adjacency has {adj_t.size(1)} columns. It needs one for each of the "
-                f"{x.size(self.node_dim)} nodes of 'x', and the default flow."
+                f"{nodes} nodes of 'x', and the default flow."
             )
-        h = transform(self.lin, x, x.dtype)
-        name = "The sparse adjacency"
-        if self._fuses():
-            operator = as_operator(adj_t, h.dtype, name)
-            out = self._fused(partial(self._nodes_first, operator.__matmul__), h)
-        else:
-            row, col, weight = checked_entries(adj_t, h.dtype, name)
-            index, size = torch.stack([col, row]).long(), (adj_t.size(1), adj_t.size(0))
-            out = self.propagate(index, x=h, edge_weight=weight, size=size)
-        return finish(out, self.bias, x.dtype)
+        row, col, weight = checked_entries(adj_t, working_dtype(x.dtype), "The sparse adjacency")
+        if rows > nodes:
+            x = F.pad(densified(x).movedim(self.node_dim, -1), (0, rows - nodes))
+            x = x.movedim(-1, self.node_dim)
+        square = self.operator(x, torch.stack([col, row]), weight)
+        out = self.convolve(square, Expansion(powers(1)), x, self.lin, self.bias)
+        return out.narrow(self.node_dim, 0, rows).clone(memory_format=torch.contiguous_format)
 
     def _scripted(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> Tensor:
         index, edge_weight = self._scripted_edges(x, graph, edge_weight)
-        recipe, dtype = self._recipe(), working_dtype(x.dtype)
-        entries = normalized_entries(index, edge_weight, x.size(self.node_dim), dtype, recipe)
+        (normalization, loops), dtype = self._options(), working_dtype(x.dtype)
+        summed = index if self.flow == "source_to_target" else index.flip(0)
+        nodes = x.size(self.node_dim)
+        entries = normalized_entries(summed, edge_weight, nodes, dtype, normalization, loops, False)
         weight = entries.edges
-        if not keeps_edges(recipe):
+        if loops != 0:
             index, weight = with_diagonal(index, entries)
         return finish(self._scripted_hop(self.lin(x).to(dtype), index, weight), self.bias, x.dtype)

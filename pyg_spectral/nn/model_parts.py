@@ -9,11 +9,11 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.evaluate.linear import check_weight, transform_all
 from pyg_spectral.filters.base import reset_within
-from pyg_spectral.graph.formats import densified
-from pyg_spectral.kernels.handles import needs_plain_ops
-from pyg_spectral.nn.features import check_weight, read_features, transform_all
+from pyg_spectral.graph.features import densified, read_features
 from pyg_spectral.nn.sparse_dropout import dropout
+from pyg_spectral.operators.modes import needs_plain_ops
 
 
 class Dropout(torch.nn.Dropout):

@@ -1,91 +1,75 @@
-"""What the layers that take edges share: from a graph to a step of the recurrence."""
+"""What the layers that take edges share: from a graph to an operator, and on to `apply`."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import scatter
 
+from pyg_spectral._compat import explainer_masks, fused_hooks
+from pyg_spectral.evaluate.apply import Weight, apply, finish
+from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.graph.checks import check_index_range
 from pyg_spectral.graph.formats import read_edges
 from pyg_spectral.graph.graph import Graph
-from pyg_spectral.graph.normalization import Recipe, with_diagonal, working_dtype
-from pyg_spectral.graph.prepare import Adjust, GraphLike, checked_edges, prepare
-from pyg_spectral.kernels.operator import Operator
-from pyg_spectral.nn.base import OptInt, SpectralLayer, finish
-from pyg_spectral.polynomial import Step, stepper
-
-
-class Hop(NamedTuple):
-    """One multiplication by the layer's matrix."""
-
-    step: Step
-    operator: Operator | None  # set on the fused path, where nodes are the first axis
+from pyg_spectral.graph.matrix import Adjust, GraphMatrix
+from pyg_spectral.graph.prepare import GraphLike, checked_edges, prepare
+from pyg_spectral.graph.specs import Adjacency, Spec
+from pyg_spectral.nn.base import OptInt, SpectralLayer
+from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.messages import MessageOperator
+from pyg_spectral.operators.sparse import SparseOperator
 
 
 class PolynomialLayer(SpectralLayer):
+    """A subclass gives its `spec` and `num_hops`, and a `forward` made of the two calls below."""
+
     _weight_argument = "edge_weight"  # the name under which `message` takes the entries
 
-    def _run(
-        self,
-        convolve: Callable[[Hop, Tensor], Tensor],
-        x: Tensor,
-        graph: GraphLike,
-        edge_weight: OptTensor,
-        recipe: Recipe,
-        bias: OptTensor = None,
-        adjust: Adjust | None = None,
-    ) -> Tensor:
-        """`convolve(hop, x) + bias`, on whichever path applies."""
-        recipe = recipe._replace(reverse=self.flow == "target_to_source")
-        num_nodes, dtype = x.size(self.node_dim), working_dtype(x.dtype)
+    def spec(self) -> Spec:
+        """Which matrix the layer makes of a graph."""
+        raise NotImplementedError
+
+    def operator(
+        self, x: Tensor, graph: GraphLike, edge_weight: OptTensor, adjust: Adjust | None = None
+    ) -> Operator:
+        """That matrix: on a kernel, or through `propagate` if something needs the messages."""
         device = graph.device if isinstance(graph, Tensor | Graph) else x.device
         if device != x.device:
             raise ValueError(
                 f"'x' is on {x.device}, but the graph is on {device}. Move one of them."
             )
-        if not self._fuses():
-            hop = self._message_hop(graph, edge_weight, num_nodes, dtype, recipe, adjust)
-            return finish(convolve(hop, x), bias, x.dtype)
+        num_nodes, reverse = x.size(self.node_dim), self.flow == "target_to_source"
+        if self._fuses():
+            matrix = prepare(graph, edge_weight, num_nodes, self.spec(), reverse)
+            return SparseOperator(matrix.adjusted(adjust), self.node_dim)
+        edges = checked_edges(graph, edge_weight, num_nodes, reverse)
+        matrix = GraphMatrix(edges, self.spec(), reverse, adjust=adjust)
+        return MessageOperator(matrix, self.node_dim, partial(self._send, matrix))
 
-        operator = prepare(graph, edge_weight, num_nodes, dtype, recipe, adjust)
-        whole = partial(convolve, Hop(operator.step, operator))
-        out = self._fused(whole if x.dim() == 2 else partial(self._nodes_first, whole), x)
-        owned = not (
-            torch.compiler.is_compiling()
-            or out._is_view()
-            or self._message_and_aggregate_forward_hooks
-        )
-        return finish(out, bias, x.dtype, owned)
-
-    def _nodes_first(self, convolve: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        return convolve(x.movedim(self.node_dim, 0).contiguous()).movedim(0, self.node_dim)
-
-    def _message_hop(
+    def convolve(
         self,
-        graph: GraphLike,
-        edge_weight: OptTensor,
-        num_nodes: int,
-        dtype: torch.dtype,
-        recipe: Recipe,
-        adjust: Adjust | None,
-    ) -> Hop:
-        edges = checked_edges(graph, edge_weight, num_nodes, recipe.reverse)
-        edges = edges._replace(edge_index=edges.edge_index.long())
-        entries = edges.entries(recipe, dtype)
-        entries = entries if adjust is None else adjust(edges, entries)
-        as_given = edges.as_given(recipe)
-        index, weight = edges.edge_index, entries.edges
-        if not as_given:
-            index, weight = with_diagonal(index, entries)
+        operator: Operator,
+        expansion: Expansion,
+        x: Tensor,
+        weight: Weight = None,
+        bias: OptTensor = None,
+    ) -> Tensor:
+        """`apply`, within any hooks on `message_and_aggregate`."""
+        before, after = fused_hooks(self)
+        if not ((before or after) and operator.linear):
+            return apply(operator, expansion, x, weight, bias)
+        whole = partial(apply, operator, expansion, weight=weight)
+        return finish(self._fused(whole, x), bias, x.dtype)
+
+    def _send(self, matrix: GraphMatrix, edge_index: Tensor, weight: Tensor, x: Tensor) -> Tensor:
         arguments: dict[str, object] = {self._weight_argument: weight}
         if self.explain:
-            arguments["given_edges"] = None if as_given else edges.edge_index
-            arguments["masks_loops"] = not recipe.laplacian
-        return Hop(stepper(lambda x: self.propagate(index, x=x, **arguments)), None)
+            same = edge_index.shape == matrix.edges.edge_index.shape and matrix.as_given()
+            arguments["given_edges"] = None if same else matrix.edges.edge_index.long()
+            arguments["masks_loops"] = isinstance(matrix.spec, Adjacency)
+        return self.propagate(edge_index, x=x, **arguments)
 
     def explain_message(
         self,
@@ -96,12 +80,12 @@ class PolynomialLayer(SpectralLayer):
     ) -> Tensor:
         # PyG guesses the order of the messages from their count, and errs when every
         # node already has a loop.
-        if not isinstance(given_edges, Tensor) or self._edge_mask is None:
+        mask, others_mask = explainer_masks(self)
+        if not isinstance(given_edges, Tensor) or mask is None:
             return super().explain_message(inputs, dim_size)
-        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
         source, target = given_edges
         if len(mask) != len(source):  # the model itself has added or removed loops
-            others = mask[self._loop_mask]
+            others = mask[others_mask]
             if len(others) != (source != target).sum():
                 raise ValueError(
                     f"The edge mask has {len(mask)} entries, but this layer got {len(source)} "

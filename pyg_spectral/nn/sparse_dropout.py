@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import Adj, SparseTensor
 
-from pyg_spectral.kernels.handles import needs_plain_ops
+from pyg_spectral.operators.modes import is_recording, needs_plain_ops
 
 _LEVELS = 1 << 16
 
@@ -49,7 +49,7 @@ def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
 
 
 def _thin(values: Tensor, p: float) -> Tensor:
-    if not values.is_cpu or torch.compiler.is_compiling() or needs_plain_ops():
+    if not values.is_cpu or is_recording() or needs_plain_ops():
         return F.dropout(values, p)
     dropped, count = round(p * _LEVELS), values.numel()
     if dropped == _LEVELS:

@@ -4,12 +4,17 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters import Filter
-from pyg_spectral.filters.expansion import project
-from pyg_spectral.graph.normalization import working_dtype
-from pyg_spectral.nn.filter_checks import check_channels, polynomial_degree
+from pyg_spectral.filters.base import check_channels
+from pyg_spectral.filters.projection import chebyshev_expansion, project
+from pyg_spectral.graph.checks import readable, violated
+from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.nn.approximation import TOLERANCE, Approximating
+from pyg_spectral.operators.modes import is_readable, without_autocast
+
+_SAFE_DEGREE = 5  # up to here no polynomial is a thousand times larger off the spectrum
 
 
-class TermProp(torch.nn.Module):
+class TermProp(Approximating):
     r"""`FilterProp` on rows of `AddChebyshevTerms`: $X' = \sum_k c_k T_k(L - I) X$.
 
     The $c_k$ are the filter's polynomial, written in Chebyshev's basis. So one set of
@@ -17,38 +22,65 @@ class TermProp(torch.nn.Module):
 
     Args:
         filter: The response, with a `lambda_max` of 2 or more.
-        degree: The degree at which to approximate a filter that is no polynomial.
+        degree: As in `FilterProp`. A filter that is no polynomial needs one if it learns.
+        tolerance: As in `FilterProp`. `num_hops` is then the degree of terms to store.
 
     Shapes:
         `terms` `[rows, terms, channels]` gives `[rows, bank · channels]`.
     """
 
-    def __init__(self, filter: Filter, *, degree: int | None = None) -> None:
+    def __init__(
+        self, filter: Filter, *, degree: int | None = None, tolerance: float = TOLERANCE
+    ) -> None:
         super().__init__()
-        polynomial_degree(filter, degree)
+        self._adopt(filter, degree, tolerance)
+        self.static_degree("TermProp")
         if filter._end < 2:
             raise ValueError(
                 f"The terms span [0, 2], where a filter with lambda_max={filter.lambda_max} grows "
                 "so large that they cancel. Build the filter without 'lambda_max'."
             )
-        self.filter, self.degree = filter, degree
 
     def reset_parameters(self) -> None:
         self.filter.reset_parameters()
 
     def forward(self, terms: Tensor) -> Tensor:
-        degree = polynomial_degree(self.filter, self.degree)
-        if not isinstance(terms, Tensor) or terms.dim() < 3 or terms.size(-2) <= degree:
+        if not isinstance(terms, Tensor):
+            raise TypeError(f"'terms' is of type {type(terms).__name__}. Pass data.terms[nodes].")
+        coefficients = self._coefficients(terms)
+        degree = len(coefficients) - 1
+        if terms.dim() < 3 or terms.size(-2) <= degree:
             raise ValueError(
                 f"'terms' must be a tensor of [rows, {degree + 1} or more, channels], but is "
-                f"{list(terms.shape) if isinstance(terms, Tensor) else terms}. Pass "
-                f"data.terms[nodes], from AddChebyshevTerms({degree})."
+                f"{list(terms.shape)}. Pass data.terms[nodes], from AddChebyshevTerms({degree})."
             )
         check_channels(self.filter, terms.size(-1))
-        expansion = self.filter._expand(degree, terms.device)
-        coefficients = project(expansion.response, degree, 2.0, terms.device, exact=True)
-        coefficients = expansion._replace(coefficients=coefficients).as_bank()
         rows = terms[..., : degree + 1, :].to(working_dtype(terms.dtype))
-        with torch.autocast(terms.device.type, enabled=False):
+        with without_autocast(terms):
             out = torch.einsum("...kc,kbc->...bc", rows, coefficients.to(rows))
+        if degree > _SAFE_DEGREE and self.filter.degree is not None and rows.numel():
+            _check_cancellation(coefficients.detach(), rows.detach(), out.detach())
         return out.flatten(-2).to(terms.dtype)
+
+    def _coefficients(self, terms: Tensor) -> Tensor:
+        """`[degree + 1, bank, channels]`, for the terms' interval."""
+        filter = self.filter
+        device = filter._device() or terms.device
+        if filter.degree is not None:
+            series = filter._chebyshev(filter.degree, 2.0, device)
+            return chebyshev_expansion(series, 2.0).as_bank()
+        own = self._expansion(filter._end, terms)
+        if filter._end != 2:
+            series = project(own.response, len(own.recurrence), 2.0, device, exact=True)
+            return chebyshev_expansion(series, 2.0).as_bank()
+        return own.as_bank()
+
+
+def _check_cancellation(coefficients: Tensor, rows: Tensor, out: Tensor) -> None:
+    """Refuse a polynomial that is so large off the spectrum that the terms' rounding shows."""
+    noise = torch.finfo(rows.dtype).eps * coefficients.abs().sum(0).max()
+    doubt, message = noise > 1e-4, f"The filter's terms cancel beyond the precision of {rows.dtype}"
+    if rows.is_cpu and is_readable(rows) and not readable(doubt).any():
+        return
+    if violated(doubt & (noise * rows[..., 0, :].abs().max() > 1e-3 * out.abs().max()), message):
+        raise ValueError(f"{message}. Compute them from data.x.double(), or use FilterProp.")

@@ -9,18 +9,19 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
-from pyg_spectral.fused import recycling_step
+from pyg_spectral.evaluate.recurrence import chebyshev, terms
+from pyg_spectral.evaluate.sweeps import recycling_step
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.fingerprint import fingerprints
-from pyg_spectral.graph.normalization import Recipe
+from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import Topology
 from pyg_spectral.graph.sampling import is_sample
-from pyg_spectral.graph.spectrum import ROUNDING, check_symmetric
+from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.graph.symmetry import ROUNDING, check_symmetric
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import require_memory
-from pyg_spectral.nn.features import read_features
-from pyg_spectral.polynomial import chebyshev, terms
 from pyg_spectral.transforms import stored_terms
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 from pyg_spectral.transforms.stored_terms import BlockWriter, Header, StoredTerms, block_path
@@ -143,17 +144,17 @@ class AddChebyshevTerms(GraphTransform):
         return x if x.layout == torch.strided else x.to_sparse_coo(), edges
 
     def _matrix(self, edges: Edges, dtype: torch.dtype) -> Matrix:
-        index, weight, num_nodes, _ = edges
-        check_symmetric(index, weight, num_nodes, "AddChebyshevTerms")
-        recipe = Recipe(self.normalization, self.self_loops, shift=-1.0)
-        entries = edges.entries(recipe, dtype)
-        # As in check_interval, whose advice to pass a lambda_max would not apply here.
-        if (entries.diagonal > ROUNDING).any() or (weight is not None and (weight < 0).any()):
-            raise ValueError(
-                "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "
-                "non-negative weights, and normalization 'sym' or 'rw'."
-            )
-        return Matrix(Topology(index, num_nodes).pattern, edges.pattern_values(entries, recipe))
+        check_symmetric(edges, "AddChebyshevTerms")
+        laplacian = GraphMatrix(edges, Laplacian(self.normalization, self.self_loops))
+        if not laplacian.within_limit():
+            low, high, _ = laplacian.bounds()
+            if low < 0 or high > 2 * (1 + ROUNDING):
+                raise ValueError(
+                    "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "
+                    "non-negative weights, and normalization 'sym' or 'rw'."
+                )
+        values = laplacian.affine(1.0, -1.0).values(dtype)
+        return Matrix(Topology(edges.edge_index, edges.num_nodes).pattern, values)
 
     def _block(self, x: Tensor, number: int, dtype: torch.dtype) -> Tensor:
         start = number * self.block_columns

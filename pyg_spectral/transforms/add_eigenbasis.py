@@ -2,7 +2,7 @@
 
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.basis import basis_recipe, compute
+from pyg_spectral.fourier.basis import basis_spec, compute
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
@@ -33,12 +33,12 @@ class AddEigenbasis(GraphTransform):
         weight_attr: str | None = "edge_weight",
         attr_name: str = "eigenbasis",
     ) -> None:
-        basis_recipe(k, normalization, self_loops)
+        basis_spec(k, normalization, self_loops)
         self.k, self.normalization, self.self_loops = k, normalization, self_loops
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
     def forward(self, data: Data) -> Data:
-        recipe = basis_recipe(self.k, self.normalization, self.self_loops)
+        spec = basis_spec(self.k, self.normalization, self.self_loops)
         edges = self._edges(data)
-        data[self.attr_name] = compute(edges, recipe, self.k, stored_dtype(data), self.weight_attr)
+        data[self.attr_name] = compute(edges, spec, self.k, stored_dtype(data), self.weight_attr)
         return data

@@ -3,7 +3,7 @@
 from torch_geometric.data import Data
 
 from pyg_spectral.graph.sampling import DEGREE_ATTR, full_degree_table, is_sample
-from pyg_spectral.graph.spectrum import check_symmetric
+from pyg_spectral.graph.symmetry import check_symmetric
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
@@ -31,6 +31,6 @@ class AddFullDegree(GraphTransform):
                 "to the full graph, and not as the loader's transform."
             )
         edges = self._edges(data)
-        check_symmetric(edges.edge_index, edges.edge_weight, edges.num_nodes, "AddFullDegree")
+        check_symmetric(edges, "AddFullDegree")
         data[DEGREE_ATTR] = full_degree_table(edges, stored_dtype(data))
         return data

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from pyg_spectral.fourier.shift_invert import ARPACK_SEED
 from pyg_spectral.fourier.solve import DENSE_NODES, to_scipy
 from pyg_spectral.graph.checks import check_options
-from pyg_spectral.graph.normalization import Recipe
+from pyg_spectral.graph.specs import SenderLaplacian
 from pyg_spectral.transforms.base import GraphTransform
 
 _DENSE_FALLBACK_NODES = 3000
@@ -46,8 +46,8 @@ class LambdaMax(GraphTransform):
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
     def forward(self, data: Data) -> Data:
-        recipe = Recipe(self.normalization, self.self_loops, out_degree=self.normalization != "rw")
-        data[self.attr_name] = _spectral_radius(to_scipy(self._edges(data), recipe))
+        spec = SenderLaplacian(self.normalization, self.self_loops)
+        data[self.attr_name] = _spectral_radius(to_scipy(self._edges(data), spec))
         return data
 
 

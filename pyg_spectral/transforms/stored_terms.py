@@ -25,6 +25,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_spectral._compat import COPY_OPERATOR, no_torch_function, wrapper_tensor
+
 FORMAT = 1
 _HEADER_BYTES = 4096
 _CHUNK_BYTES = 1 << 22
@@ -213,11 +215,11 @@ class StoredTerms(Tensor):
         `[rows, degree + 1, features]`.
     """
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = no_torch_function  # type: ignore[assignment]
 
     def __new__(cls, folder: Path, headers: list[Header]) -> "StoredTerms":
         shape = [*headers[0]["shape"][:2], sum(header["shape"][2] for header in headers)]
-        return Tensor._make_wrapper_subclass(cls, shape, dtype=getattr(torch, headers[0]["dtype"]))
+        return wrapper_tensor(cls, shape, dtype=getattr(torch, headers[0]["dtype"]))
 
     def __init__(self, folder: Path, headers: list[Header]) -> None:
         self.folder, self._headers = folder.absolute(), headers
@@ -239,7 +241,7 @@ class StoredTerms(Tensor):
             return kwargs["out"].copy_(terms[args[2]]) if "out" in kwargs else terms[args[2]]
         # `data.to(device)` and `data.clone()` leave the terms where they are.
         if (
-            name in ("_to_copy", "clone", "detach")
+            name in (COPY_OPERATOR, "clone", "detach")
             and kwargs.get("dtype", terms.dtype) == terms.dtype
         ):
             return StoredTerms(terms.folder, terms._headers)

@@ -261,7 +261,11 @@ def test_explaining_leaves_fourier_conv_alone(case):
 @every_layer
 def test_reset_parameters(case):
     layer = case.layer()
+    before = {name: value.clone() for name, value in layer.state_dict().items()}
     layer.reset_parameters()
     for name, value in case.make(3, 2).state_dict().items():
-        if "weight" not in name:
-            assert_close(layer.state_dict()[name], value, 1e-6)
+        found = layer.state_dict()[name]
+        if "weight" in name:  # drawn anew, within Glorot's range
+            assert (found != before[name]).all() and found.abs().max() <= (6 / 5) ** 0.5
+        else:
+            assert_close(found, value, 1e-6)

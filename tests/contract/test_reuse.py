@@ -16,9 +16,8 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from pyg_spectral import Graph
 from pyg_spectral.graph import reuse
-from pyg_spectral.graph.normalization import Recipe
 from pyg_spectral.graph.prepare import prepare
-from pyg_spectral.kernels.handles import from_handle
+from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.nn import ChebConv, GCNConv
 
 import oracle
@@ -78,7 +77,7 @@ TestEditsBetweenCalls = EditsBetweenCalls.TestCase
 
 def prepared_matrix(graph, sample):
     index, weight = (*graph, None)[:2]
-    return from_handle(prepare(index, weight, sample.n, torch.float32, Recipe()).handle)
+    return prepare(index, weight, sample.n, Laplacian()).matrix(torch.float32)
 
 
 @pytest.mark.parametrize("name", ["int64", "int32", "EdgeIndex", "Graph", "COO", "CSR", "CSC"])
@@ -142,8 +141,8 @@ def test_a_new_lambda_max_at_each_call_does_not_pile_up():
     layer, sample = ChebConv(3, 2, 2).double(), messy(weighted=False)
     for step in range(40):
         layer(sample.features(), sample.edge_index, lambda_max=2 + step / 100)
-    prepared = reuse.find(sample.edge_index, sample.edge_index, None, None, sample.n)
-    assert 0 < len(prepared._matrices) <= 16
+    prepared = reuse.find(sample.edge_index, None, sample.n, sample.edge_index, None)
+    assert 0 < len(prepared._kept) <= 16
 
 
 @every_case

@@ -144,11 +144,11 @@ def test_degree_100_in_float32(make):
 
 def test_jackson_damping_stops_the_ringing():
     band = filters.BandPass(0.5, 1.2)
-    damped = band._expand(40).response(POINTS)
-    ringing = filters.Function(band)._expand(40).response(POINTS)
+    damped = band.expansion(40).response(POINTS)
+    ringing = filters.Function(band).expansion(40).response(POINTS)
     assert damped.min() >= 0 and damped.max() <= 1 < ringing.max() - 0.03
     assert damped[17] > 0.99 and damped[36] < 0.01
-    assert_close(filters.Bank([band])._expand(40).response(POINTS).flatten(), damped)
+    assert_close(filters.Bank([band]).expansion(40).response(POINTS).flatten(), damped)
 
 
 def test_a_bank_concatenates_its_members():
@@ -185,7 +185,7 @@ def test_synthesis_is_exact_at_any_degree(degree, dtype, error):
 
 def test_the_interval():
     x, options = torch.randn(6, 1, dtype=torch.float64), {"normalization": None}
-    with pytest.raises(ValueError, match="lambda_max=10,"):
+    with pytest.raises(ValueError, match="lambda_max=6,"):
         FilterProp(filters.Chebyshev(3), **options)(x, star(5))
     with pytest.raises(ValueError, match="below the Laplacian's largest"):
         FilterProp(filters.Chebyshev(3, lambda_max=4), **options)(x, star(5))
@@ -202,7 +202,7 @@ def test_the_interval():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: FilterProp(filters.Heat(1)), "Pass the 'degree'"),
+        (lambda: FilterProp(filters.Heat(1), tolerance=0), "'tolerance'"),
         (lambda: FilterProp(filters.Free(3)), "FourierConv"),
         (lambda: FilterProp(torch.exp), "filters.Function"),
         (lambda: FilterProp(filters.GPR(3), degree=2), "of degree 3"),

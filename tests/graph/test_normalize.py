@@ -87,3 +87,33 @@ def test_dirichlet_energy():
         dirichlet_energy(x.flatten(0, 1), index, sample.edge_weight.repeat(2), batch=batch),
         expected,
     )
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1e4), (torch.float64, 1e12)])
+def test_an_offset_does_not_change_the_energy(dtype, offset):
+    x = (offset + torch.tensor([0, 0.25, 0.5], dtype=dtype)).requires_grad_()
+    energy = dirichlet_energy(x, PATH, torch.full((4,), 0.3), normalization=None)
+    assert energy.dtype == dtype and float(energy.detach()) == pytest.approx(0.0375)
+    assert torch.autograd.grad(energy, x)[0].tolist() == pytest.approx([-0.15, 0, 0.15], abs=1e-3)
+
+
+@given(samples(symmetric=True), st.sampled_from(["sym", None]), st.sampled_from([1.0, 0, None]))
+@settings(max_examples=60)
+def test_the_energy_of_the_smoothest_signal_is_not_negative(sample, normalization, self_loops):
+    weight = None if sample.edge_weight is None else sample.edge_weight * 0.3
+    degree = oracle.adjacency(sample.edge_index, weight, sample.n, self_loops).sum(1)
+    x = 1234.5 * degree ** (0.5 if normalization else 0)
+    options = {"normalization": normalization, "self_loops": self_loops}
+    assert 0 <= dirichlet_energy(x, sample.edge_index, weight, **options) < 1e-15
+
+
+@given(samples(), st.sampled_from(["sym", "rw", None]), st.sampled_from([1.0, 0, None]))
+@settings(max_examples=60)
+def test_both_ways_to_the_energy_give_the_formula(sample, normalization, self_loops):
+    x = sample.features()
+    x[:, 0] = 1  # a column that cancels sends all along the edges
+
+    expected = (x * (oracle.laplacian(*sample, normalization, self_loops) @ x)).sum(0)
+    options = {"normalization": normalization, "self_loops": self_loops}
+    assert_close(dirichlet_energy(x, *sample[:2], **options), expected)
+    assert_close(dirichlet_energy(x[:, 1:], *sample[:2], **options), expected[1:])

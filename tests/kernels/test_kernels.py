@@ -4,16 +4,17 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 from pyg_spectral import Graph, filters
-from pyg_spectral.kernels import cpu
-from pyg_spectral.kernels.layout import Update, index_dtype
+from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import FilterProp
 
 from cases import LAYERS, assert_close, every_edge_layer
@@ -23,14 +24,12 @@ GPU = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(GPU == "cpu", reason="needs a GPU")
 
 
-@pytest.fixture(params=["cpu", "cpu in blocks", "sparse", "triton"])
+@pytest.fixture(params=["cpu", "sparse", "triton"])
 def kernel(request, monkeypatch):
     """Its name and its device."""
     if request.param == "triton":
         pytest.importorskip("triton")
         monkeypatch.setattr("pyg_spectral.kernels.triton.SEGMENT", 4)
-    if request.param == "cpu in blocks":
-        monkeypatch.setattr(cpu, "BLOCK_ELEMENTS", 4)
     return (None, "cpu") if "cpu" in request.param else (request.param, GPU)
 
 
@@ -53,10 +52,14 @@ def test_every_form_of_step(kernel, dtype, error, width):
         expected = a * (dense.T if transposed else dense) @ x.double() + b * x + c * previous
         if summand is not None:
             expected += summand * (1 if coefficient is None else coefficient)
-        update = Update(a, b, c, reused, summand, coefficient)
+        total, share = term.clone(), x[0, : 1 if number % 4 < 2 else None]
+        dot = torch.empty_like(share)
+        update = Update(a, b, c, reused, summand, coefficient, total, share, previous, dot)
         assert_close(
             matrix.step(x, update, transposed, reused if number % 3 else None), expected, error
         )
+        assert_close(total, term + share * expected, error)
+        assert_close(dot, (expected * previous).sum(0).sum_to_size(dot.shape), 30 * error)
     products = matrix.pattern.layout(False).entry_products(x, term)
     assert_close(products, (x[row] * term[col]).sum(1), error)
 
@@ -98,12 +101,6 @@ for kernel, constants in [
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "0"}, check=True
     )
-
-
-def test_row_blocks_cover_every_row_once():
-    for rows, width in itertools.product([1, 7, 207, 81_306, 300_000], [1, 64, 12_288, 10**6]):
-        starts, stops = zip(*cpu.row_blocks(rows, width), strict=True)
-        assert (0, *stops) == (*starts, rows) and all(map(int.__lt__, starts, stops))
 
 
 def test_offsets_past_two_to_the_31():
@@ -154,24 +151,24 @@ def test_products_and_memory_of_a_filter(monkeypatch, channels, members):
         assert len(steps) == degree * (2 if members == 1 else 3)
 
 
-class Operations(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.names.add(function.__name__.split(".")[0])
-        return function(*args, **(kwargs or {}))
-
-
 @every_edge_layer
-def test_a_graph_reads_no_value_after_the_first_call(case):
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_graph_reads_no_value_after_the_first_call(case, watched):
+    """On the kernel that a GPU runs. The profiler sees inside custom operators, as no mode does."""
     layer, sample = case.layer(), case.sample()
-    graph, x = Graph(*sample), sample.features().requires_grad_()
-    layer(x, graph).sum().backward()
-    with Operations() as seen:
+    graph, x = Graph(*sample, kernel="sparse"), sample.features().requires_grad_()
+    with FlopCounterMode(display=False) if watched else nullcontext():
         layer(x, graph).sum().backward()
-    assert seen.names and not seen.names & {"_local_scalar_dense", "equal", "nonzero", "any"}
+        with torch.profiler.profile() as profile:
+            layer(x, graph).sum().backward()
+    names = {event.name.partition("::")[2] for event in profile.events() if not in_product(event)}
+    assert "addmm" in names and not names & {"_local_scalar_dense", "equal", "nonzero", "any"}
+
+
+def in_product(event):
+    """torch's own CPU product reads its indices, which its GPU product does not."""
+    parent = event.cpu_parent
+    return parent is not None and (parent.name == "aten::addmm" or in_product(parent))
 
 
 @needs_gpu

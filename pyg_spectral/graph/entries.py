@@ -6,27 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_weight_values, readable, violated
-
-
-class Recipe(NamedTuple):
-    """Which matrix `scale·M + shift·I` a layer wants, and what it assumes of `M`."""
-
-    normalization: str | None = "sym"
-    self_loops: float | None = 1.0
-    laplacian: bool = True
-    reverse: bool = False  # messages run from edge_index[1] to edge_index[0]
-    out_degree: bool = False  # sum degrees over edge_index[0], whatever the flow
-    scale: float = 1.0
-    shift: float = 0.0
-    symmetric: bool = False  # the adjacency has to be symmetric
-    bounded: bool = False  # the spectrum has to lie in [0, lambda_max]
-    lambda_max: float | None = None
-
-
-def keeps_edges(recipe: Recipe) -> bool:
-    """Whether the matrix has no entries but the given edges."""
-    self_loops = recipe.self_loops
-    return not recipe.laplacian and self_loops is not None and self_loops == 0
+from pyg_spectral.operators.modes import has_shape_only
 
 
 class Entries(NamedTuple):
@@ -62,13 +42,13 @@ def normalized_entries(
     edge_weight: Tensor | None,
     num_nodes: int,
     dtype: torch.dtype,
-    recipe: Recipe,
+    normalization: str | None,
+    self_loops: float | None,
+    laplacian: bool,
     full_degree: Tensor | None = None,
 ) -> Entries:
-    """The unscaled matrix `M`. No shape here depends on a tensor's values."""
+    """Degrees are summed over `edge_index[1]`. No shape here depends on a tensor's values."""
     source, target = edge_index[0], edge_index[1]
-    if (recipe.reverse or recipe.out_degree) and full_degree is None:
-        source, target = target, source  # degrees are summed at `target` from here on
     if edge_weight is not None:
         edge_weight = edge_weight.to(dtype)
         check_weight_values(edge_weight)
@@ -84,7 +64,6 @@ def normalized_entries(
         # Each sampled edge stands in for those of its target that were left out.
         weight = weight * (total / _nonzero(sampled)).index_select(0, target)
 
-    self_loops = recipe.self_loops
     if self_loops is None:
         loop = torch.zeros_like(loop)
     elif self_loops != 0:
@@ -92,11 +71,10 @@ def normalized_entries(
             loop = torch.ones_like(loop)  # repeats count once
         loop = loop.masked_fill(loop_count == 0, self_loops)
 
-    normalization = recipe.normalization
     if normalization is None:
-        return Entries(-weight, degree) if recipe.laplacian else Entries(weight, loop)
+        return Entries(-weight, degree) if laplacian else Entries(weight, loop)
 
-    degree = degree + loop
+    others, degree = degree, degree + loop
     if edge_weight is not None:
         _check_degree(degree, normalization)
     isolated, degree = degree == 0, _nonzero(degree)
@@ -106,8 +84,9 @@ def normalized_entries(
     else:
         weight = weight.masked_fill(isolated.index_select(0, target), 0.0)
         weight = weight / degree.index_select(0, target)
-    loop = (loop / degree).masked_fill(isolated, 0.0)
-    return Entries(weight.neg_(), 1 - loop) if recipe.laplacian else Entries(weight, loop)
+    if laplacian:  # 1 − loop/degree would cancel under a heavy loop
+        return Entries(weight.neg_(), (others / degree).masked_fill(isolated, 1.0))
+    return Entries(weight, (loop / degree).masked_fill(isolated, 0.0))
 
 
 def _nonzero(divisor: Tensor) -> Tensor:
@@ -124,13 +103,19 @@ def _check_degree(degree: Tensor, normalization: str) -> None:
         found = readable(degree)
         raise ValueError(
             f"{message}: the weights at node {int(found.argmin())} sum to {float(found.min())}. "
-            "Pass non-negative weights, such as edge_weight.abs()."
+            "Pass non-negative weights: edge_weight.abs() keeps their sizes and drops their signs."
         )
 
 
 def with_diagonal(edge_index: Tensor, entries: Entries) -> tuple[Tensor, Tensor]:
     """The non-loop edges as given, then the diagonal."""
-    keep = (edge_index[0] != edge_index[1]).nonzero()[:, 0]
+    other = edge_index[0] != edge_index[1]
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a bare test)
+        if has_shape_only(edge_index):  # so loops cannot be counted, and stay with no weight
+            index = torch.arange(entries.diagonal.size(0), device=other.device).expand(2, -1)
+            weight = torch.cat([entries.edges * other, entries.diagonal])
+            return torch.cat([edge_index, index], dim=1), weight
+    keep = other.nonzero()[:, 0]
     nodes = torch.arange(entries.diagonal.size(0), dtype=edge_index.dtype, device=keep.device)
     return (
         torch.cat([edge_index.index_select(1, keep), torch.stack([nodes, nodes])], dim=1),

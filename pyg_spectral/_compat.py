@@ -1,0 +1,142 @@
+"""Every private name of torch, PyG or SciPy that the package touches.
+
+tests/test_compat.py says which one has moved, and that none stands elsewhere.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse._sparsetools import coo_tocsr as coo_tocsr
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
+from torch.autograd import forward_ad
+from torch.nn import Module
+from torch.nn.modules import module as torch_module
+from torch.utils._python_dispatch import _disable_current_modes
+from torch_geometric.nn import MessagePassing
+
+assert_later = torch._assert_async
+dispatch_modes = torch._C._len_torch_dispatch_stack
+has_storage = torch._C._has_storage
+no_torch_function = torch._C._disabled_torch_function_impl
+wrapper_tensor = Tensor._make_wrapper_subclass
+embedding_bag_weights_gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
+COPY_OPERATOR = "_to_copy"
+COMPILED_PREFIX = "_orig_mod."
+_SYMBOLIC_MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+def in_function_transform() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def in_symbolic_mode() -> bool:
+    """Whether `FakeTensorMode` or `make_fx` is at work."""
+    return any(torch._C._get_dispatch_mode(key) is not None for key in _SYMBOLIC_MODES)
+
+
+def unobserved() -> AbstractContextManager[Any]:
+    """Hide work from dispatch modes, as one that checkpoints would expect it to recur alike."""
+    return _disable_current_modes() if dispatch_modes() else nullcontext()
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A tensor's values, also within `torch.func`. Under `vmap` they have the batch's axes too."""
+    tensor = torch.func.debug_unwrap(tensor.detach().cpu())
+    with torch._C._DisableFuncTorch():
+        return tensor.numpy()
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def coo_parts(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and detached values of a COO matrix that need not be coalesced."""
+    return matrix._indices(), matrix._values()
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks)
+
+
+def saved_by(node: Any, name: str) -> Tensor | None:
+    """What an autograd node saved, unless an earlier backward pass has freed it."""
+    with suppress(RuntimeError):
+        return getattr(node, f"_saved_{name}")
+    return None
+
+
+def has_hooks(module: Module) -> bool:
+    """Whether calling the module runs anything but its `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+def has_global_hooks() -> bool:
+    return bool(
+        torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
+
+
+def parameters_of(module: Module) -> Iterator[Tensor]:
+    """`module.parameters()`, also in a replica of `DataParallel`, which lists none."""
+    yield from module.parameters()
+    for part in module.modules():
+        yield from getattr(part, "_former_parameters", {}).values()
+
+
+class GenericMessagePassing(MessagePassing):
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Keep PyG's generic `propagate`: a generated one loses a subclass's override."""
+
+
+def has_message_hooks(layer: MessagePassing) -> bool:
+    return bool(
+        layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks
+        or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks
+    )
+
+
+def fused_hooks(layer: MessagePassing) -> tuple[Iterable[Any], Iterable[Any]]:
+    """The hooks before and after `message_and_aggregate`."""
+    return (
+        list(layer._message_and_aggregate_forward_pre_hooks.values()),
+        list(layer._message_and_aggregate_forward_hooks.values()),
+    )
+
+
+def explainer_masks(layer: MessagePassing) -> tuple[Tensor | None, Tensor]:
+    """The factor of each edge that is being explained, and which of those edges are no loops."""
+    mask = layer._edge_mask
+    return mask.sigmoid() if mask is not None and layer._apply_sigmoid else mask, layer._loop_mask
+
+
+def change_class(layer: MessagePassing, kind: Any) -> None:
+    """Make one of PyG's layers an instance of `kind`, without its caches and generated code."""
+    blank, state = kind.__new__(kind), vars(layer)
+    MessagePassing.__init__(blank)
+    # PyG binds one of its own two versions of `propagate` to a layer that it has explained.
+    own = type(layer)._orig_propagate, type(layer)._jinja_propagate
+    if getattr(state.get("propagate"), "__func__", None) in own:
+        del state["propagate"]
+    for name in ("_cached_edge_index", "_cached_adj_t"):
+        state.pop(name, None)
+    explain, layer._explain = layer.explain, None
+    layer.__class__ = kind
+    layer.inspector, layer._fused_user_args = blank.inspector, blank._fused_user_args
+    layer.explain = explain

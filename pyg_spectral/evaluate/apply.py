@@ -1,0 +1,127 @@
+"""`apply`: the one evaluator."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Linear
+
+from pyg_spectral._compat import is_view
+from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import is_plain, transform, transform_all
+from pyg_spectral.evaluate.precision import at_precision, narrowed, precision
+from pyg_spectral.evaluate.recurrence import clenshaw, stepwise, terms
+from pyg_spectral.evaluate.series import series
+from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.features import densified
+from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
+
+Weight: TypeAlias = Linear | list[Linear] | None
+
+
+def apply(
+    operator: Operator,
+    expansion: Expansion,
+    x: Tensor,
+    weight: Weight = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """`Σ c_k P_k(L) x W + bias`, in the type and layout of `x`.
+
+    `weight` is one linear map, which comes before per-channel coefficients, or a list with one
+    for each term. A map that is hooked or replaced is called in PyG's order, on PyG's layout.
+    """
+    operator, dtype = operator.affine(expansion.scale, expansion.shift), x.dtype
+    lins: list[Linear] = [] if weight is None else weight if isinstance(weight, list) else [weight]
+    free = operator.linear and all(is_plain(lin) for lin in lins)
+    if isinstance(weight, list):
+        out = _with_matrices(operator, expansion, x, lins, free)
+    elif weight is None:
+        out = _with_numbers(operator, expansion, x)
+    elif free and _is_shared(expansion) and _widens(lins[0], x):
+        out = transform(lins[0], _with_numbers(operator, expansion, x), dtype)
+    else:
+        out = _with_numbers(operator, expansion, transform(lins[0], x, dtype))
+    # A hook, a compiler or a checkpoint may have kept the tensor.
+    return finish(out, bias, dtype, owned=free and not (is_watched() or is_view(out)))
+
+
+def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = False) -> Tensor:
+    """Add the bias, and return to the features' type. An `owned` tensor is reused."""
+    if bias is not None:
+        out = out.add_(bias) if owned else out + bias
+    return out.to(dtype).contiguous()
+
+
+def _is_shared(expansion: Expansion) -> bool:
+    return expansion.coefficients is None or expansion.coefficients.dim() == 1
+
+
+def _widens(lin: Linear, x: Tensor) -> bool:
+    return x.layout == torch.strided and x.size(-1) < lin.weight.size(0)
+
+
+def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:
+    x = densified(x).to(working_dtype(x.dtype))
+    if expansion.coefficients is None:
+        *_, last = terms(operator.step, expansion.recurrence, x)
+        return last
+    return _mixed(
+        operator, expansion, Numbers(expansion.as_bank().to(x.device), expansion.merges), x
+    )
+
+
+def _with_matrices(
+    operator: Operator, expansion: Expansion, x: Tensor, lins: Sequence[Linear], free: bool
+) -> Tensor:
+    given, dtype = x.dtype, working_dtype(x.dtype)
+    # Where all the results together are narrow, one pass over `x` beats one for each term.
+    if free and (x.layout != torch.strided or len(lins) * lins[0].weight.size(0) <= x.size(-1)):
+        wide = _precision(operator, expansion, x)
+        parts = [part.to(wide) for part in transform_all(lins, x, given)]
+        out = clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None))
+    elif free:
+        weights = torch.stack([lin.weight for lin in lins])
+        out = _mixed(operator, expansion, Matrices(weights), x.to(dtype))
+    else:
+        out = stepwise(
+            operator.step,
+            expansion.recurrence,
+            lambda k, term: transform(lins[k], narrowed(term, dtype), given),
+            densified(x).to(_precision(operator, expansion, x)),
+        )
+    return narrowed(out, dtype)
+
+
+def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Tensor) -> Tensor:
+    """`Σ P_k mix(k, x)`: as one node of autograd where the operator allows, or step by step."""
+    whole = len(expansion.recurrence) > 0
+    late = whole and torch.compiler.is_compiling() and operator.source.is_fixed()
+    wide = x if late else x.to(_precision(operator, expansion, x))
+    product = operator.fixed(wide.dtype) if whole else None
+    if product is None:
+        mixer = mixer._replace(values=mixer.values.to(wide.dtype))
+        narrows = mixer.width(x.size(-1)) < x.size(-1)
+        out = stepwise(
+            operator.step,
+            expansion.recurrence,
+            lambda k, term: mixer.mix(k, term).to(wide.dtype),  # whatever autocast made of it
+            wide,
+            narrows,
+        )
+        return narrowed(out, x.dtype)
+    product = at_precision(product, expansion, x.dtype) if late else product
+    if x.dim() == 2:
+        return narrowed(series(product, expansion.recurrence, mixer, wide), x.dtype)
+    out = series(
+        product, expansion.recurrence, mixer, wide.movedim(operator.node_dim, 0).contiguous()
+    )
+    return narrowed(out.movedim(0, operator.node_dim), x.dtype)
+
+
+def _precision(operator: Operator, expansion: Expansion, x: Tensor) -> torch.dtype:
+    known = is_readable(x) and not needs_plain_ops()
+    return precision(operator.source, expansion, working_dtype(x.dtype), known)

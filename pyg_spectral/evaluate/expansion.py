@@ -1,0 +1,41 @@
+"""A response as a polynomial that the recurrence can run."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, stepper
+from pyg_spectral.operators.base import Number
+
+
+class Expansion(NamedTuple):
+    """`Σ coefficients[k] · P_k(t)` with `t = scale·λ + shift`.
+
+    Without coefficients it is the last term alone, or takes a weight for each term.
+    """
+
+    recurrence: Recurrence
+    coefficients: Tensor | None = None  # [degree + 1, *filter.shape]
+    scale: Number = 1.0
+    shift: float = 0.0
+    reach: float | None = 1.0  # how large |t| is expected to get, if there is a limit
+    real: bool = False  # the spectrum has been found real, and within that reach
+    converted: bool = False  # from another basis, so that small coefficients are mere rounding
+    merges: bool = False  # takes an input for each member of its bank, and sums the results
+
+    def as_bank(self) -> Tensor:
+        """The coefficients as `[degree + 1, bank, channels]`."""
+        assert self.coefficients is not None
+        coefficients = self.coefficients
+        while coefficients.dim() < 3:
+            coefficients = coefficients.unsqueeze(1)
+        return coefficients
+
+    def response(self, eigenvalues: Tensor) -> Tensor:
+        assert self.coefficients is not None
+        coefficients = self.coefficients.to(eigenvalues)
+        t = self.scale * eigenvalues + self.shift
+        t = t.reshape((*t.shape, *[1] * (coefficients.dim() - 1)))
+        rows = coefficients.unbind()
+        total = clenshaw(stepper(t.mul), self.recurrence, lambda k: (rows[k], None))
+        return total.expand(eigenvalues.shape + coefficients.shape[1:])

@@ -1,0 +1,160 @@
+"""The type in which a polynomial has to run to equal its formula, and the refusal if none will.
+
+Terms can be far larger than their sum: monomials cancel, Chebyshev's polynomials grow off the
+real line, and a steep response magnifies the rounding of the matrix. Three tests follow, each
+dearer than the last: from the degree alone, from bounds of the spectrum, and on a probe.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_spectral.evaluate.coefficients import Numbers
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepper, stepwise, triples
+from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.symmetry import scrambled
+from pyg_spectral.operators.base import Source
+from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
+from pyg_spectral.operators.product import Product
+
+# What each test allows, as a share of the response. The cruder one overestimates more.
+_WORST_CASE, _ESTIMATED, _MEASURED = 5e-4, 2e-4, 1e-4
+_ROUNDOFF = {torch.float32: 2.0**-24, torch.float64: 2.0**-53}
+_CONVERSION = 2.0**-50  # the error of a converted coefficient, beside the largest
+
+
+def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
+    """Whether no coefficients and no graph can make this degree inaccurate."""
+    degree = len(expansion.recurrence)
+    if expansion.real:
+        worst = float(degree**2)  # Markov's bound on the slope
+    elif expansion.reach is None:
+        return degree == 0
+    else:
+        worst = ((1 + math.sqrt(2)) * expansion.reach) ** min(degree, 100)
+    return worst * _ROUNDOFF[dtype] <= _WORST_CASE
+
+
+def precision(source: Source, expansion: Expansion, dtype: torch.dtype, known: bool) -> torch.dtype:
+    """`dtype` or float64. `source` is in the variable `t`, and its values may not be `known`."""
+    if is_safe(expansion, dtype):
+        return dtype
+    if known:
+        allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED  # a series has a tolerance
+        for candidate in dict.fromkeys([dtype, torch.float64]):
+            if _estimate(source, expansion, _ROUNDOFF[candidate]) <= allowed:
+                return candidate
+    in_doubt = known or expansion.converted and not expansion.real
+    if expansion.coefficients is not None and (in_doubt or not is_safe(expansion, torch.float64)):
+        _check_on_probe(source, expansion)
+    return torch.float64
+
+
+def at_precision(product: Product, expansion: Expansion, dtype: torch.dtype) -> Product:
+    """`precision` for compiled code, chosen when it runs. The product's source is constant."""
+    if is_safe(expansion, dtype):
+        return product
+    recurrence, coefficients = expansion[:2]
+    traits = expansion.shift, expansion.reach, expansion.real, expansion.converted
+    coefficients = None if coefficients is None else coefficients.detach()
+    handle = _precise(product.handle, coefficients, flatten(recurrence), *traits, dtype)
+    return Product(handle, product.shape, product.transposed)
+
+
+@opaque(blank_handle)
+def _precise(
+    handle: Tensor,
+    coefficients: Tensor | None,
+    numbers: list[float],
+    shift: float,
+    reach: float | None,
+    real: bool,
+    converted: bool,
+    dtype: torch.dtype,
+) -> Tensor:
+    expansion = Expansion(triples(numbers), coefficients, 1.0, shift, reach, real, converted)
+    source = from_handle(handle)
+    matrix: Handle = source.matrix(precision(source, expansion, dtype, True))
+    return matrix
+
+
+def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
+    """A result in the type from which `precision` widened it."""
+    if out.dtype == dtype:
+        return out
+    narrow, message = out.to(dtype), f"The polynomial's result is too large for {dtype}"
+    if violated(narrow.isinf() & out.isfinite(), message):
+        raise ValueError(
+            f"{message}, since the spectrum is complex or lies outside the basis's interval. "
+            "Lower the degree, or use filters.GPR, whose terms stay bounded on a directed graph."
+        )
+    return narrow
+
+
+def _estimate(source: Source, expansion: Expansion, roundoff: float) -> float:
+    """The rounding error, as a share of the response."""
+    degree, low, high, skew = len(expansion.recurrence), -1.0, 1.0, 1.0
+    if not expansion.real:
+        (low, high), skew = map(float, source.bounds()[:2]), float(source.skew())
+        # An exact lambda_max is below any cheap bound, so see whether the terms really grow.
+        beyond = expansion.shift != 0 and max(-low, high) > 1 + 1e-6 and skew < math.inf
+        if beyond and source.growth(4 * degree) <= 2 * skew:
+            low, high = max(low, -1.0), min(high, 1.0)
+    coefficients = np.ones((degree + 1, 1))
+    if expansion.coefficients is not None:
+        coefficients = expansion.as_bank().detach().flatten(1).cpu().double().numpy()
+    coefficients = coefficients[:, coefficients.any(0) & np.isfinite(coefficients).all(0)]
+    sizes, recurrence, errors = abs(coefficients), tuple(expansion.recurrence), []
+    doubts = roundoff * sizes * np.arange(1, degree + 2)[:, None] ** 0.5
+    doubts += expansion.converted * _CONVERSION * sizes.max(0)
+    with np.errstate(all="ignore"):
+        for real, factor in ((True, skew), (False, 1.0))[: 1 + (skew > 1)]:
+            values, slopes = _basis(recurrence, low, high, real)
+            steepest = abs(slopes.T @ coefficients).max(0)
+            errors.append(factor * (abs(values).max(1) @ doubts + roundoff * steepest))
+        peak = abs(_basis(recurrence, low, high, True)[0].T @ coefficients).max(0)
+        # The spectrum may miss the peak. Then only the filter's own coefficients set a scale.
+        scale = 1.0 if expansion.converted and not expansion.real else sizes.sum(0)
+        shares = np.fmin.reduce(errors) / np.minimum(peak, scale)
+    return float(shares.max(initial=0.0))  # NaN after an overflow, which passes no test
+
+
+@lru_cache(maxsize=32)
+def _basis(recurrence: Recurrence, low: float, high: float, real: bool) -> tuple[np.ndarray, ...]:
+    """Each `P_k` and its slope times the largest `|t|`: on an interval, or the circle around it."""
+    circle = np.exp(1j * np.linspace(0, np.pi, 33))
+    t = (low + high) / 2 + (high - low) / 2 * (circle.real if real else circle)
+    values, slopes = [0 * t, 0 * t + 1], [0 * t, 0 * t]
+    for a, b, c in recurrence:
+        slopes.append(a * values[-1] + (a * t + b) * slopes[-1] + c * slopes[-2])
+        values.append((a * t + b) * values[-1] + c * values[-2])
+    return np.array(values[1:]), np.array(slopes[1:]) * max(-low, high)
+
+
+def _check_on_probe(source: Source, expansion: Expansion) -> None:
+    """Refuse a polynomial whose result, in float64, changes when it is rounded otherwise."""
+    exact = expansion.as_bank().detach().double().flatten(1).repeat(1, 2)[:, None]
+    signal, multiply = source.probe(exact.size(2))
+    noise = (2 * scrambled(exact.numel(), exact.device) - 1).view(exact.shape)
+    noise = noise * exact.abs().amax(0) * (expansion.converted * _CONVERSION)
+    nudged = [(a * (1 + 2.0**-52), b, c) for a, b, c in expansion.recurrence]
+    one = stepwise(stepper(multiply), expansion.recurrence, Numbers(exact).mix, signal)
+    two = stepwise(stepper(multiply), nudged, Numbers((exact + noise) / 0.7).mix, 0.7 * signal)
+    gap, size = (t.abs().unflatten(1, (2, -1)).sum(1) for t in (one - two, one))
+    floor = 1e-3 * exact.abs().amax(0)[:, : size.size(1)].clamp(max=1.0)
+    degree = len(expansion.recurrence)
+    message = f"This polynomial of degree {degree} cannot be evaluated accurately on this graph"
+    # Where the signal stays at the low end of a huge response, nothing outweighs that noise.
+    if violated(
+        ~(gap <= _MEASURED * (size + floor)) | (noise.abs().max() > _MEASURED / 10), message
+    ):
+        raise ValueError(
+            f"{message}, even in float64: its terms grow far beyond their sum, or overflow. "
+            "Lower the degree, or use a basis that suits the spectrum, with 'sym' or 'rw': "
+            "filters.Chebyshev on an undirected graph, and filters.GPR on a directed one. "
+            "In a Bank, give all members that basis."
+        )

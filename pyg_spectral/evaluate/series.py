@@ -1,0 +1,108 @@
+"""A whole polynomial as one node of autograd, which keeps its input and no term."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
+from pyg_spectral.evaluate.precision import narrowed
+from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepwise, terms, triples
+from pyg_spectral.evaluate.sweeps import sweep, total
+from pyg_spectral.operators.handles import Handle, from_handle, opaque
+from pyg_spectral.operators.product import Product
+
+
+def series(product: Product, recurrence: Recurrence, mixer: Coefficients, x: Tensor) -> Tensor:
+    """`Σ P_k mix(k, x)`, for `x` with its nodes first and a product with constant values."""
+    how = product.transposed, isinstance(mixer, Matrices), mixer.transposed
+    return _Series.apply(product.handle, x, mixer.values, flatten(recurrence), *how)
+
+
+def _mixer(values: Tensor, matrices: bool, transposed: bool) -> Coefficients:
+    return Matrices(values, transposed) if matrices else Numbers(values, transposed)
+
+
+@torch.compiler.allow_in_graph
+class _Series(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, handle: Handle, x: Tensor, values: Tensor, *how: Any) -> Tensor:
+        ctx.handle, ctx.how = handle, how
+        ctx.save_for_backward(x if values.requires_grad else None, values)
+        return _series(handle, x, values, *how)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, values), for_x = ctx.saved_tensors, ctx.needs_input_grad[1]
+        # With gradients enabled, a second derivative will follow these operations.
+        gradients = _recorded_gradients if torch.is_grad_enabled() else _series_gradients
+        grad_x, grad_values = gradients(ctx.handle, grad, x, values, for_x, *ctx.how)
+        return None, grad_x if for_x else None, None if x is None else grad_values, *[None] * 4
+
+
+def _recorded_gradients(
+    handle: Handle, grad: Tensor, x: Tensor | None, values: Tensor, for_x: bool, *how: Any
+) -> tuple[Tensor, Tensor]:
+    numbers, transposed, matrices, flipped = how
+    step = Product(handle, (grad.size(0), grad.size(0)), not transposed).step
+    mixer, recurrence = _mixer(values.to(grad.dtype), matrices, not flipped), triples(numbers)
+    grad_x, grad_values = stepwise(step, recurrence, mixer.mix, grad), values
+    if x is not None:
+        each = (term.flatten(0, -2) for term in terms(step, recurrence, grad))
+        grad_values = torch.stack([mixer.gradient(term, x.flatten(0, -2)) for term in each])
+    return grad_x, grad_values
+
+
+def _result(x: Tensor, values: Tensor, matrices: bool, flipped: bool) -> Tensor:
+    return x.new_empty(*x.shape[:-1], _mixer(values, matrices, flipped).width(x.size(-1)))
+
+
+@opaque(lambda handle, x, values, numbers, transposed, *kind: _result(x, values, *kind))
+def _series(
+    handle: Tensor,
+    x: Tensor,
+    values: Tensor,
+    numbers: list[float],
+    transposed: bool,
+    matrices: bool,
+    flipped: bool,
+) -> Tensor:
+    matrix = from_handle(handle).matrix(x.dtype)  # which may be more precise than x
+    mixer = _mixer(values.to(matrix.dtype), matrices, flipped)
+    out = total(matrix, transposed, triples(numbers), mixer, x.to(matrix.dtype).contiguous())
+    return narrowed(out, x.dtype).detach()  # no view, which autograd could not add to
+
+
+@opaque(
+    lambda handle, grad, x, values, for_x, numbers, transposed, matrices, flipped: (
+        _result(grad, values, matrices, not flipped) if for_x else grad.new_empty(0),
+        values.new_empty(values.shape),
+    )
+)
+def _series_gradients(
+    handle: Tensor,
+    grad: Tensor,
+    x: Tensor | None,  # None where the coefficients need no gradient
+    values: Tensor,
+    for_x: bool,
+    numbers: list[float],
+    transposed: bool,
+    matrices: bool,
+    flipped: bool,
+) -> tuple[Tensor, Tensor]:
+    matrix, recurrence, dtype = from_handle(handle).matrix(grad.dtype), triples(numbers), grad.dtype
+    mixer = _mixer(values.to(matrix.dtype).contiguous(), matrices, flipped)
+    adjoint = matrix, not transposed, recurrence, mixer._replace(transposed=not flipped)
+    grad, x = (
+        grad.to(matrix.dtype).contiguous(),
+        x if x is None else x.to(matrix.dtype).contiguous(),
+    )
+    if x is not None and grad.size(-1) <= x.size(-1) * (1 + for_x):
+        # One run of the recurrence on the gradient serves both results.
+        grad_x, grad_values = sweep(*adjoint, grad, x, for_x)
+    else:
+        grad_x = total(*adjoint, grad) if for_x else grad.new_empty(0)
+        grad_values = values.new_empty(values.shape)
+        if x is not None:
+            grad_values = sweep(matrix, transposed, recurrence, mixer, x, grad, False)[1]
+    return grad_x.to(dtype), grad_values.to(values.dtype)

@@ -1,0 +1,112 @@
+"""From a response to its Chebyshev series, always in float64."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, stepper, terms
+from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.modes import is_watched, needs_plain_ops, without_autocast
+
+_LARGEST_MATRIX = 1 << 18  # beyond this many entries, a Fourier transform is faster
+
+
+def basis_values(recurrence: Recurrence, t: Tensor) -> Tensor:
+    """`P_k(t)`, with k along a new last axis."""
+    return torch.stack(list(terms(stepper(t.mul), recurrence, torch.ones_like(t))), dim=-1)
+
+
+def combine(basis: Tensor, coefficients: Tensor) -> Tensor:
+    """Sum over the last axis of `basis` and the first of `coefficients`, outside autocast."""
+    with without_autocast(basis):
+        return torch.tensordot(basis, coefficients.to(basis), dims=1)
+
+
+def _constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keep a function's results, except where torch has to see them being made."""
+    kept = lru_cache(maxsize=32)(torch.inference_mode(False)(make))
+
+    @wraps(make)
+    def get(*arguments: Any) -> Tensor:
+        return make(*arguments) if is_watched() or needs_plain_ops() else kept(*arguments)
+
+    return get
+
+
+def _angles(count: int, device: torch.device | None) -> Tensor:
+    """The angles of `count` Chebyshev nodes, in order of ascending λ."""
+    steps = torch.arange(count, dtype=torch.float64, device=device or "cpu")
+    return (count - 0.5 - steps) * (math.pi / count)
+
+
+@_constant
+def _unit_nodes(count: int, device: torch.device | None) -> Tensor:
+    return (_angles(count, device).cos() + 1) / 2
+
+
+@_constant
+def _cosines(count: int, degree: int, device: torch.device) -> Tensor:
+    orders = torch.arange(degree + 1, dtype=torch.float64, device=device)[:, None]
+    return (orders.clamp(max=1) + 1) / count * (orders * _angles(count, device)).cos()
+
+
+def chebyshev_nodes(count: int, end: Number, device: torch.device | None = None) -> Tensor:
+    return _unit_nodes(count, device) * end
+
+
+def cosine_transform(samples: Tensor, degree: int) -> Tensor:
+    """Chebyshev coefficients from a response at `chebyshev_nodes`."""
+    count = int(samples.size(0))
+    if count * degree <= _LARGEST_MATRIX:
+        return combine(_cosines(count, degree, samples.device), samples)
+    spectrum = torch.fft.rfft(samples.double().flip(0).movedim(0, -1), 2 * count)
+    real, imaginary = torch.view_as_real(spectrum)[..., : degree + 1, :].unbind(-1)
+    orders = torch.arange(degree + 1, dtype=torch.float64, device=samples.device)
+    turn = orders * (math.pi / (2 * count))
+    sums = real * turn.cos() + imaginary * turn.sin()
+    return (sums * ((orders.clamp(max=1) + 1) / count)).movedim(-1, 0)
+
+
+def project(
+    response: Callable[[Tensor], Tensor],
+    degree: int,
+    end: Number,
+    device: torch.device | None,
+    exact: bool,
+) -> Tensor:
+    """A response's Chebyshev series on `[0, end]`. `exact` says that it is of that degree."""
+    count = degree + 1 if exact else max(512, 8 * degree)
+    return cosine_transform(response(chebyshev_nodes(count, end, device)), degree)
+
+
+def padded(coefficients: Tensor, degree: int) -> Tensor:
+    zeros = coefficients.new_zeros(degree + 1 - len(coefficients), *coefficients.shape[1:])
+    return torch.cat([coefficients, zeros]) if len(zeros) else coefficients
+
+
+def chebyshev_expansion(coefficients: Tensor, end: Number, real: bool = False) -> Expansion:
+    recurrence = chebyshev(int(coefficients.size(0)) - 1)
+    return Expansion(recurrence, coefficients, 2 / end, -1.0, real=real, converted=True)
+
+
+def dual_frame(bank: Expansion, end: Number, precision: float) -> Expansion:
+    """The responses `p_b / Σ p²`, at the degree where their series fall below `precision`."""
+    coefficients, least = bank.as_bank(), max(256, 4 * len(bank.recurrence))
+    for count in (least, 4 * least, 16 * least):
+        points = chebyshev_nodes(count, end, coefficients.device)
+        responses = bank._replace(coefficients=coefficients).response(points)
+        dual = cosine_transform(responses / responses.square().sum(1, keepdim=True), count - 1)
+        sizes = dual.detach().abs().flatten(1).amax(1)
+        # The transform's own rounding sets a floor just above float64's.
+        needed = (~(sizes <= max(precision / 8, 1e-13) * sizes.max())).nonzero()
+        if len(needed) and int(needed[-1]) < count // 2:
+            return chebyshev_expansion(dual[: int(needed[-1]) + 1], end, True)._replace(merges=True)
+    raise ValueError(
+        "The filters all vanish, or nearly, at some λ, so their outputs do not determine the "
+        "signal. Add one that covers the gap, or use filters.Wavelets."
+    )

@@ -1,0 +1,34 @@
+"""Node features, dense or sparse."""
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from pyg_spectral.graph.formats import is_matrix
+
+
+def read_features(x: object, node_dim: int) -> Tensor:
+    """`x` as a dense tensor or a sparse matrix."""
+    if isinstance(x, SparseTensor):
+        x = x.to_torch_sparse_coo_tensor()
+    if isinstance(x, tuple | list):
+        raise ValueError(
+            "'x' is a pair, as for a bipartite graph, but a spectral filter needs one set of "
+            "nodes. Pass one tensor, or use a bipartite layer such as SAGEConv."
+        )
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'x' is of type {type(x).__name__}. Pass a tensor of [nodes, features].")
+    if not (0 <= node_dim < x.dim() - 1 or -x.dim() <= node_dim < -1):
+        raise ValueError(
+            f"'x' has shape {list(x.shape)}, but needs nodes along dimension {node_dim} and "
+            "features along the last. For a single feature, pass x.unsqueeze(-1)."
+        )
+    if not x.is_floating_point():
+        fix = "torch.view_as_real(x).flatten(-2)" if x.is_complex() else "x.float()"
+        raise ValueError(f"'x' must be of a real floating-point type, not {x.dtype}. Pass {fix}.")
+    return x if x.layout == torch.strided or (x.dim() == 2 and is_matrix(x)) else x.to_dense()
+
+
+def densified(x: Tensor) -> Tensor:
+    # Under vmap, even a to_dense() that does nothing falls back to a loop.
+    return x if x.layout == torch.strided else x.to_dense()

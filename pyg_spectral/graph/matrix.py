@@ -1,0 +1,198 @@
+"""A spec's matrix on one graph: the source of a layer's operator."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import violated, without_waiting
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.entries import Entries, with_diagonal
+from pyg_spectral.graph.specs import Spec, has_no_negative_weight
+from pyg_spectral.graph.symmetry import scrambled
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.operators.base import Bounds, Number
+from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
+from pyg_spectral.operators.modes import is_readable
+from pyg_spectral.operators.product import Product
+
+# Gives a matrix other entries, which may depend on other tensors of the call.
+Adjust = Callable[[Edges, Entries], Entries]
+
+
+@dataclass(eq=False)
+class GraphMatrix:
+    """`scale·M + shift·I`. On a constant graph, its matrices and facts are computed once."""
+
+    edges: Edges
+    spec: Spec
+    reverse: bool = False  # messages run from edge_index[1] to edge_index[0]
+    prepared: Handle | None = None  # of the graph's Prepared, which the kernels need
+    is_constant: bool = False  # `prepared` holds the weights too
+    may_wait: bool = True  # for a device, to turn a failed check into an exception
+    scale: Number = 1.0
+    shift: float = 0.0
+    adjust: Adjust | None = None  # has to move the spectrum into [-1, 1]
+    _made: dict[Any, Any] = field(default_factory=dict)
+
+    def affine(self, scale: Number, shift: float) -> "GraphMatrix":
+        if not isinstance(scale, Tensor) and scale == 1 and shift == 0:
+            return self
+        shift = shift + float(scale) * self.shift if self.shift else shift
+        return self._with(scale * self.scale, shift, self.adjust)
+
+    def adjusted(self, adjust: Adjust | None) -> "GraphMatrix":
+        """The same pattern with other values."""
+        return self if adjust is None else self._with(self.scale, self.shift, adjust)
+
+    def _with(self, scale: Number, shift: float, adjust: Adjust | None) -> "GraphMatrix":
+        graph = self.edges, self.spec, self.reverse, self.prepared, self.is_constant
+        return GraphMatrix(*graph, self.may_wait, scale, shift, adjust)
+
+    def entries(self, dtype: torch.dtype) -> Entries:
+        with self._checking():
+            entries = self.spec.entries(self._directed(), dtype)
+            entries = entries if self.adjust is None else self.adjust(self.edges, entries)
+        if isinstance(self.scale, Tensor) or self.scale != 1:
+            entries = Entries(self.scale * entries.edges, self.scale * entries.diagonal)
+        return Entries(entries.edges, entries.diagonal + self.shift) if self.shift else entries
+
+    def as_given(self) -> bool:
+        """Whether the edges alone hold the matrix. A diagonal of zeros would spread NaNs."""
+        return self.spec.keeps_edges() and self.edges.full_degree is None and not self.shift
+
+    def values(self, dtype: torch.dtype) -> Tensor:
+        """Values for the kernels' pattern: every edge as given, then any diagonal."""
+        entries = self.entries(dtype)
+        if self.as_given():
+            return entries.edges
+        return torch.cat([entries.edges.masked_fill(self.edges.is_loop(), 0.0), entries.diagonal])
+
+    def messages(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        if ("messages", dtype) not in self._made:
+            index, entries = self.edges.edge_index.long(), self.entries(dtype)
+            found = (index, entries.edges) if self.as_given() else with_diagonal(index, entries)
+            self._made["messages", dtype] = found
+        return self._made["messages", dtype]
+
+    def product(self, dtype: torch.dtype) -> Product:
+        shape = self.edges.num_nodes, self.edges.num_nodes
+        if self.is_fixed():
+            return Product(self._handle(), shape, self.reverse)
+        if dtype not in self._made:
+            self._made[dtype] = Product.bind(self.prepared, self.values(dtype), shape, self.reverse)
+        return self._made[dtype]
+
+    def is_fixed(self) -> bool:
+        return self.is_constant and self.adjust is None and not isinstance(self.scale, Tensor)
+
+    def _handle(self) -> Handle:
+        if not isinstance(self.prepared, Tensor):
+            return self
+        scale = cast(float, self.scale)
+        return _constant(self.prepared, *self.spec.pack(), self.reverse, scale, self.shift)
+
+    # A fixed one is the payload of its products' handles.
+    @property
+    def pattern(self) -> Pattern:
+        return from_handle(self.prepared).pattern
+
+    def matrix(self, dtype: torch.dtype) -> Matrix:
+        key = self.spec, self.reverse, self.scale, self.shift, dtype
+        return from_handle(self.prepared).once(
+            key, lambda: Matrix(self.pattern, self.values(dtype))
+        )
+
+    def bounds(self) -> Bounds:
+        if self.adjust is not None:
+            return Bounds(-1.0, 1.0, -1.0)
+        low, high, diagonal = (self.scale * v + self.shift for v in self._facts("bounds", 3))
+        if not isinstance(self.scale, Tensor) and self.scale < 0:
+            return Bounds(high, low, high)
+        return Bounds(low, high, diagonal)
+
+    def within_limit(self) -> bool:
+        """Whether the spectrum of `M` is seen at once to lie in `[0, spec.limit()]`."""
+        if self.spec.limit() == float("inf"):
+            return False
+        if not self.is_constant:
+            return has_no_negative_weight(self.edges)
+        if self.edges.edge_weight is None or isinstance(self.prepared, Tensor):
+            return self.edges.edge_weight is None
+        return from_handle(self.prepared).once("signs", lambda: has_no_negative_weight(self.edges))
+
+    def skew(self) -> Number:
+        return self._facts("skew", 1)[0]
+
+    def growth(self, steps: int) -> Number:
+        return self._facts("growth", 1, self.scale, self.shift, float(steps))[0]
+
+    def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        (source, target), nodes = self._directed().edge_index, self.edges.num_nodes
+        weight, diagonal = (t.detach()[:, None] for t in self.entries(torch.float64))
+        weight = weight.masked_fill(self.edges.is_loop()[:, None], 0.0)
+        signal = scrambled(nodes * columns, source.device).view(nodes, columns) - 0.5
+        return signal, lambda x: (diagonal * x).index_add(
+            0, target, weight * x.index_select(0, source)
+        )
+
+    def violates(self, bad: bool | Tensor, message: str) -> bool:
+        """`violated`, for a test of this matrix's facts."""
+        with self._checking():
+            return violated(bad, message) if isinstance(bad, Tensor) else bad
+
+    def _checking(self) -> AbstractContextManager[None]:
+        waits = self.may_wait or self.is_constant or torch.compiler.is_compiling()
+        return nullcontext() if waits else without_waiting()
+
+    def _directed(self) -> Edges:
+        return self.edges.flipped() if self.reverse else self.edges
+
+    def _facts(self, name: str, count: int, *numbers: Any) -> list[Any]:
+        """Numbers about `M` itself: floats if the graph is constant and can be read."""
+        if not self.is_constant:
+            return self._measure(name, *numbers)
+        if isinstance(self.prepared, Tensor):
+            handle = self._with(1.0, 0.0, None)._handle()
+            facts = _facts(handle, name, count, list(numbers))
+            return facts.tolist() if is_readable(facts) else list(facts.unbind())
+        key = self.spec, self.reverse, name, numbers
+        return from_handle(self.prepared).once(
+            key, lambda: list(map(float, self._measure(name, *numbers)))
+        )
+
+    def _measure(self, name: str, *numbers: float) -> list[Any]:
+        if name != "growth":
+            with self._checking():
+                found = getattr(self.spec, name)(self._directed())
+            return list(found) if isinstance(found, tuple) else [found]
+        scale, shift, steps = numbers
+        signal, multiply = self._with(scale, shift, None).probe(1)
+        previous, term = signal, multiply(signal)
+        for _ in range(int(steps) - 1):
+            previous, term = term, 2 * multiply(term) - previous
+        return [(term.norm() / signal.norm().clamp(min=1e-300)).nan_to_num(nan=float("inf"))]
+
+
+@opaque(blank_handle)
+def _constant(
+    prepared: Tensor,
+    kind: str,
+    words: str,
+    numbers: list[float],
+    reverse: bool,
+    scale: float,
+    shift: float,
+) -> Tensor:
+    graph, spec = from_handle(prepared), Spec.unpack(kind, words, numbers)
+    matrix: Handle = GraphMatrix(graph.edges, spec, reverse, graph, True, True, scale, shift)
+    return matrix
+
+
+@opaque(lambda handle, name, count, _: handle.new_empty(count, dtype=torch.float64))
+def _facts(handle: Tensor, name: str, count: int, numbers: list[float]) -> Tensor:
+    facts = from_handle(handle)._facts(name, count, *numbers)
+    return torch.tensor(facts, dtype=torch.float64, device="cpu")

@@ -1,0 +1,63 @@
+"""`normalize`: a graph's Laplacian as plain tensors."""
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import check_options
+from pyg_spectral.graph.entries import with_diagonal, working_dtype
+from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.prepare import GraphLike, checked_edges
+from pyg_spectral.graph.specs import Adjacency, Laplacian
+
+
+def normalize(
+    edge_index: GraphLike,
+    edge_weight: Tensor | None = None,
+    num_nodes: int | None = None,
+    *,
+    normalization: str | None = "sym",
+    self_loops: float | None = 1.0,
+    laplacian: bool = True,
+    flow: str = "source_to_target",
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    r"""A graph's Laplacian, by default $I - \tilde D^{-1/2} \tilde A \tilde D^{-1/2}$.
+
+    Degrees are summed at the receiving end, and repeated edges add up. The result is
+    differentiable in the weights.
+
+    Args:
+        edge_index: The edges as `[2, edges]`, a sparse `adj_t[target, source]` or a `Graph`.
+        edge_weight: One weight for each edge.
+        num_nodes: The number of nodes. By default it is read from the edges.
+        normalization: `"sym"`, `"rw"` for $I - D^{-1} A$, or `None` for $D - A$.
+        self_loops: The weight of the loop added to each node that has none. 0 leaves
+            loops alone, and `None` removes them.
+        laplacian: `False` gives the normalised adjacency.
+        flow: `"source_to_target"` or `"target_to_source"`.
+        dtype: The type of the result. By default that of floating weights, or torch's.
+
+    Shapes:
+        The result is an `edge_index` `[2, entries]` and an `edge_weight` `[entries]`: the
+        non-loop edges as given, then one diagonal entry for each node.
+    """
+    check_options(normalization, self_loops)
+    if flow not in ("source_to_target", "target_to_source"):
+        raise ValueError(f"'flow' must be 'source_to_target' or 'target_to_source', not {flow!r}.")
+    reverse = flow == "target_to_source"
+    edges = checked_edges(edge_index, edge_weight, num_nodes, reverse)
+    dtype = result_dtype(dtype, edges.edge_weight)
+    spec = (Laplacian if laplacian else Adjacency)(normalization, self_loops)
+    entries = GraphMatrix(edges, spec, reverse).entries(working_dtype(dtype))
+    index, weight = with_diagonal(edges.edge_index, entries)
+    return index.long(), weight.to(dtype)
+
+
+def result_dtype(dtype: torch.dtype | None, like: Tensor | None) -> torch.dtype:
+    """`dtype` if given, else that of a floating tensor, else torch's default."""
+    if dtype is None:
+        floating = like is not None and like.is_floating_point()
+        return like.dtype if like is not None and floating else torch.get_default_dtype()
+    if not dtype.is_floating_point:
+        raise ValueError(f"'dtype' must be a floating-point type, but is {dtype}.")
+    return dtype

@@ -1,0 +1,148 @@
+"""Which matrix to make of a graph."""
+
+import math
+from ast import literal_eval
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import readable
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
+from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.operators.base import Bounds, Number
+from pyg_spectral.operators.modes import is_readable
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A matrix on a graph's edges and diagonal, and the key under which it is reused.
+
+    A subclass is a frozen dataclass of numbers, flags and strings. It needs only `entries`.
+    """
+
+    _kinds: ClassVar[dict[str, type]] = {}
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls._kind = f"{cls.__name__} {len(Spec._kinds)}"
+        Spec._kinds[cls._kind] = cls
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        """A value for each edge, in their order, and the diagonal. Those of loops are ignored."""
+        raise NotImplementedError
+
+    def keeps_edges(self) -> bool:
+        """Whether the edges as given, loops included, are the whole matrix."""
+        return False
+
+    def limit(self) -> float:
+        """Where the spectrum ends on any graph without negative weights."""
+        return math.inf
+
+    def bounds(self, edges: Edges) -> Bounds:
+        """Gershgorin's."""
+        sizes, diagonal = self.measured(edges)
+        radii = sum_at(edges.edge_index[1], sizes.abs(), edges.num_nodes)
+        return Bounds(-_top(radii - diagonal), _top(diagonal + radii), _top(diagonal))
+
+    def skew(self, edges: Edges) -> Number:
+        """As `Source.skew`."""
+        weighted = edges._replace(edge_weight=self.measured(edges)[0])
+        return torch.where(unbalanced(weighted).any(), math.inf, 1.0)
+
+    def measured(self, edges: Edges) -> Entries:
+        """The entries in float64 and without a gradient, with zeros for loops."""
+        sizes, diagonal = self.entries(edges, torch.float64)
+        return Entries(sizes.detach().masked_fill(edges.is_loop(), 0.0), diagonal.detach())
+
+    def pack(self) -> tuple[str, str, list[float]]:
+        """This spec as arguments of a custom operator. A compiler may hold floats as symbols."""
+        values = [getattr(self, field.name) for field in fields(self)]
+        words = "".join(["..., " if isinstance(v, float) else f"{v!r}, " for v in values])
+        return self._kind, f"({words})", [v for v in values if isinstance(v, float)]
+
+    @staticmethod
+    def unpack(kind: str, words: str, numbers: list[float]) -> "Spec":
+        rest = iter(numbers)
+        return Spec._kinds[kind](*(next(rest) if v is ... else v for v in literal_eval(words)))
+
+
+@dataclass(frozen=True)
+class Adjacency(Spec):
+    normalization: str | None = "sym"
+    self_loops: float | None = 1.0
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        index, weight, nodes, full_degree = edges
+        options = self.normalization, self.self_loops
+        return normalized_entries(index, weight, nodes, dtype, *options, False, full_degree)
+
+    def keeps_edges(self) -> bool:
+        return self.self_loops == 0
+
+
+@dataclass(frozen=True)
+class Laplacian(Spec):
+    normalization: str | None = "sym"
+    self_loops: float | None = 1.0
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        index, weight, nodes, full_degree = edges
+        options = self.normalization, self.self_loops
+        return normalized_entries(index, weight, nodes, dtype, *options, True, full_degree)
+
+    def limit(self) -> float:
+        return math.inf if self.normalization is None else 2.0
+
+    def degree(self, edges: Edges) -> Tensor:
+        """What the normalisation divides by, in float64, and 1 in place of 0."""
+        weight, loop = Adjacency(None, self.self_loops).measured(edges)
+        degree = sum_at(edges.edge_index[1], weight, edges.num_nodes) + loop
+        return degree.masked_fill(degree == 0, 1.0)
+
+    def bounds(self, edges: Edges) -> Bounds:
+        sizes, diagonal = self.measured(edges)
+        (source, target), top = edges.edge_index, _top(diagonal)
+        radii = sum_at(target, sizes.abs(), edges.num_nodes)
+        high = 2 * top
+        if self.normalization is None and edges.full_degree is None:
+            # Merris's bound: a node's degree, plus the mean degree of its neighbours.
+            around = sum_at(target, sizes.abs() * radii.index_select(0, source), edges.num_nodes)
+            high = high.minimum(_top(radii + around / radii.masked_fill(radii == 0, 1.0)))
+        signed = (sizes > 0).any()
+        low = torch.where(signed, -_top(radii - diagonal).clamp(min=1e-300), 0.0)
+        return Bounds(low, torch.where(signed, _top(diagonal + radii), high), top)
+
+    def skew(self, edges: Edges) -> Number:
+        if edges.full_degree is not None:
+            return 1.0  # a sample stands for an undirected graph
+        ratio = torch.ones((), dtype=torch.float64, device=edges.edge_index.device)
+        if self.normalization == "rw":  # which is D^-½ · sym · D^½
+            degree = self.degree(edges).abs()
+            ratio = (_top(degree) * _top(1 / degree)).sqrt().clamp(min=1.0)
+        return torch.where(unbalanced(edges).any(), math.inf, ratio)
+
+
+@dataclass(frozen=True)
+class SenderLaplacian(Laplacian):
+    """With degrees summed over the senders, as PyG's `ChebConv` does for `"sym"` and `None`."""
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        same = self.normalization == "rw" or edges.full_degree is not None
+        return super().entries(edges if same else edges.flipped(), dtype)
+
+
+def has_no_negative_weight(edges: Edges) -> bool:
+    """Whether that can be seen at no cost, so without waiting for a device."""
+    weight = edges.edge_weight
+    return weight is None or (
+        weight.is_cpu and is_readable(weight) and not (readable(weight) < 0).any()
+    )
+
+
+def _top(values: Tensor) -> Tensor:
+    """The largest value, and at least 0."""
+    return torch.nn.functional.pad(values, (0, 1)).max()

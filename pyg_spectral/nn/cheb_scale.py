@@ -1,0 +1,68 @@
+"""`ChebConv`'s `lambda_max`, with PyG's meaning: one for each graph, or a default."""
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.entries import Entries
+from pyg_spectral.operators.modes import is_readable, needs_plain_ops
+
+
+def as_number(lambda_max: Tensor | float | None) -> float | None:
+    """`lambda_max` as a valid float, if reading it costs nothing and loses nothing."""
+    if isinstance(lambda_max, Tensor):
+        plain = lambda_max.numel() == 1 and lambda_max.is_cpu and not lambda_max.requires_grad
+        if not (plain and is_readable(lambda_max) and not needs_plain_ops()):
+            return None
+    number = None if lambda_max is None else float(lambda_max)
+    return number if number is not None and 0 < number < float("inf") else None
+
+
+def rescale(
+    batch: Tensor | None, lambda_max: Tensor | float | None, edges: Edges, entries: Entries
+) -> Entries:
+    if lambda_max is None and edges.full_degree is not None:
+        raise ValueError(
+            "With normalization=None, a sample does not show the full graph's largest degree. "
+            "Pass that graph's 'lambda_max', such as twice that degree."
+        )
+    given = None if lambda_max is None else torch.as_tensor(lambda_max)
+    return onto_unit_interval(edges.edge_index, entries, batch, given)
+
+
+def onto_unit_interval(
+    edge_index: Tensor, entries: Entries, batch: Tensor | None, lambda_max: Tensor | None
+) -> Entries:
+    """`2L/λ_max − I`. By default each graph's `λ_max` is twice the largest entry of its `L`."""
+    edges, diagonal = entries
+    if batch is not None and not torch.jit.is_tracing() and batch.shape != diagonal.shape:
+        raise ValueError(
+            f"'batch' must name the graph of each of the {diagonal.size(0)} nodes, but has "
+            f"shape {list(batch.shape)}."
+        )
+    graph = torch.zeros_like(diagonal, dtype=torch.int64) if batch is None else batch.long()
+    if lambda_max is None:
+        sizes = torch.cat([edges.masked_fill(edge_index[0] == edge_index[1], 0.0), diagonal])
+        # Number the graphs without gaps, so that a slot for each node is enough.
+        ordered, order = graph.sort()
+        graph = graph.scatter(0, order, (ordered > ordered.roll(1)).long().cumsum(0))
+        owner = torch.cat([graph.index_select(0, edge_index[0]), graph])
+        largest = torch.zeros_like(diagonal).scatter_reduce(0, owner, sizes, "amax")
+        lambda_max = 2 * largest.index_select(0, graph)
+    else:
+        lambda_max = lambda_max.to(diagonal).flatten()
+        message = "'lambda_max' must be finite and not negative"
+        if violated(~lambda_max.isfinite() | (lambda_max < 0), message):
+            raise ValueError(message + ". transforms.LambdaMax computes it.")
+        if lambda_max.size(0) == 1:
+            graph = torch.zeros_like(graph)
+        elif batch is None:
+            raise ValueError("'lambda_max' has a value for each graph, so pass 'batch' too.")
+        message = "'batch' names a graph for which 'lambda_max' has no value"
+        if violated((graph < 0) | (graph >= lambda_max.size(0)), message):
+            raise ValueError(message + ". Pass one value for each graph of this batch.")
+        lambda_max = lambda_max.index_select(0, graph)
+    # Only L = 0, a graph without edges, has λ_max = 0.
+    scale = (2 / lambda_max.masked_fill(lambda_max == 0, 1.0)).masked_fill(lambda_max == 0, 0.0)
+    return Entries(edges * scale.index_select(0, edge_index[0]), diagonal * scale - 1)

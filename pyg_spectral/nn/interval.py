@@ -1,0 +1,97 @@
+"""The interval on which a filter runs, checked against a graph without computing its spectrum."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.filters import Filter
+from pyg_spectral.graph.checks import largest, readable, violated
+from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
+from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.modes import is_readable
+
+
+def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
+    """Refuse a graph on which no Chebyshev series converges. Return the matrix's skew."""
+    skew = matrix.skew()
+    if matrix.violates(skew == math.inf, f"{user} needs a symmetric adjacency"):
+        edges = matrix.edges
+        weight = None if edges.edge_weight is None else readable(edges.edge_weight)
+        weight = weight if weight is None or weight.dim() == 1 else None
+        raise ValueError(asymmetry(edges._replace(edge_weight=weight), user))
+    message = "Negative weights can give negative eigenvalues, where no approximation holds"
+    if not matrix.within_limit() and matrix.violates(matrix.bounds().low < 0, message):
+        raise ValueError(f"{message}. Use filters.Monomial, or FourierConv with filters.Function.")
+    return skew
+
+
+def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
+    """The end of the interval: the filter's own, or for a function of λ alone, a bound."""
+    limit, given = matrix.spec.limit(), filter.lambda_max
+    usual = filter._end if given is not None or filter.lives_on_interval else limit
+    if usual >= limit and matrix.within_limit():
+        return usual
+    low, high, diagonal = matrix.bounds()
+    if given is not None:
+        message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
+        if matrix.violates(diagonal > given * (1 + ROUNDING), message):
+            raise ValueError(f"{message}. {_advice(filter, high)}")
+        return given
+    if filter.lives_on_interval or (limit < math.inf and not is_known(high)):
+        message = f"The filter lives on [0, {usual:g}], which this Laplacian's spectrum may leave"
+        bad = high > usual * (1 + ROUNDING)
+        bad = bad | (low < 0) if filter.lives_on_interval else bad
+        if matrix.violates(bad, message):
+            raise ValueError(f"{message}. {_advice(filter, high)}")
+        return usual
+    if limit < math.inf and largest(high) <= limit * (1 + ROUNDING):
+        return limit
+    if matrix.edges.full_degree is not None:
+        raise ValueError(
+            "A sample does not show where the full graph's spectrum ends. Give the filter that "
+            "graph's 'lambda_max', such as twice its largest degree."
+        )
+    # In steps of 9%, so that it stays put while weights move a little.
+    high = torch.as_tensor(high, dtype=torch.float64)
+    rounded = 2 ** (8 * high.masked_fill(high == 0, 1.0).log2()).ceil().div(8)
+    return largest(rounded) if is_known(rounded) else rounded
+
+
+def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None:
+    """Refuse a given `lambda_max` if a series of this degree would diverge beyond it."""
+    end = filter.lambda_max
+    if end is None or matrix.edges.full_degree is not None:
+        return
+    if matrix.within_limit() and end >= matrix.spec.limit():
+        return
+    high = matrix.bounds().high
+    if is_known(high) and largest(high) <= end:
+        return
+    # An eigenvalue that four times the degree does not bring out cannot harm the series.
+    growth = matrix.affine(2 / end, -1.0).growth(4 * degree + 16)
+    message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
+    if matrix.violates(growth > 2 * matrix.skew(), message):
+        raise ValueError(f"{message}. {_advice(filter, high)}")
+
+
+def check_eigenvalues(values: Tensor, end: float) -> None:
+    message = "The basis has negative eigenvalues, below the interval that the filter lives on"
+    if violated(values < 0, message):
+        raise ValueError(f"{message}. Use non-negative weights, or Free, Monomial or Function.")
+    message = "The basis has eigenvalues beyond the interval that the filter lives on"
+    if violated(values > end * (1 + ROUNDING), message):
+        bound = math.ceil(float(values.max()) * 100) / 100
+        raise ValueError(f"{message}. Build the filter with lambda_max={bound:.12g} or more.")
+
+
+def is_known(number: Number) -> bool:
+    return not isinstance(number, Tensor) or is_readable(number)
+
+
+def _advice(filter: Filter, high: Number) -> str:
+    if not filter.lives_on_interval:
+        return "Leave it out: this filter takes a bound from the graph."
+    bound = math.ceil(largest(high) * 100 - 1e-6) / 100
+    return f"Build the filter with lambda_max={bound:.12g}, an upper bound for this graph."

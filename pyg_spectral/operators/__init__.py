@@ -1,0 +1,1 @@
+"""A matrix as the evaluator sees it, with its derivatives and compiler registration."""

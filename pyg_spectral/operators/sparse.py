@@ -1,0 +1,32 @@
+"""The operator that runs on a sparse kernel."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.operators.base import Number, Source
+from pyg_spectral.operators.product import Product
+
+
+class SparseOperator(NamedTuple):
+    source: Source
+    node_dim: int = 0
+    linear: bool = True
+
+    def step(self, x: Tensor, update: Update) -> Tensor:
+        product = self.source.product(x.dtype)
+        if x.dim() == 2:
+            return product.step(x, update)
+        a, b, c, previous, term, coefficient = update[:6]
+        previous, term = (t if t is None else t.movedim(self.node_dim, 0) for t in (previous, term))
+        moved = Update(a, b, c, previous, term, coefficient)
+        return product.step(x.movedim(self.node_dim, 0), moved).movedim(0, self.node_dim)
+
+    def affine(self, scale: Number, shift: float) -> "SparseOperator":
+        return SparseOperator(self.source.affine(scale, shift), self.node_dim)
+
+    def fixed(self, dtype: torch.dtype) -> Product | None:
+        product = self.source.product(dtype)
+        return product if product.values is None else None

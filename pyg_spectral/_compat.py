@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse._sparsetools import coo_tocsr as coo_tocsr
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch.autograd import forward_ad
@@ -23,7 +22,6 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 no_torch_function = torch._C._disabled_torch_function_impl
 wrapper_tensor = Tensor._make_wrapper_subclass
-embedding_bag_weights_gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
 _SYMBOLIC_MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY

@@ -79,7 +79,9 @@ def test_what_a_page_points_to_exists(page):
     files = [p.as_posix() for folder in SOURCES for p in (ROOT / folder).rglob("*.py")]
     for file in re.findall(r"[\w/]+\.py\b", text):
         assert any(path.endswith(f"/{file}") for path in files), file
-    for module, name in re.findall(r"`(filters|transforms|plot|nn|pyg_spectral)\.(?!py`)(\w+)", text):
+    for module, name in re.findall(
+        r"`(filters|transforms|plot|nn|pyg_spectral)\.(?!py`)(\w+)", text
+    ):
         assert hasattr(getattr(pyg_spectral, module, pyg_spectral), name), name
     for target in re.findall(r"(?m)(?:`|^)make ([\w-]+)", text):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()

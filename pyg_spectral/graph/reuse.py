@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_spectral.graph.checks import check_index_range
 from pyg_spectral.graph.edges import Edges
+from pyg_spectral.kernels.cpu.layout import equal
 from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Pattern
 
@@ -113,6 +113,6 @@ def _keep(kept: dict[Hashable, Any], key: Hashable, value: Made, most: int) -> M
 def _equal(private: Tensor, given: Tensor) -> bool:
     if private.device != given.device:
         return False
-    if given.is_cpu and private.dtype != given.dtype:
-        return np.array_equal(private.numpy(), given.numpy())  # torch would widen a copy first
+    if given.is_cpu and given.dim() == 2:
+        return equal(private, given)  # torch would widen a copy first
     return torch.equal(private, given)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.cpu import CpuLayout
+from pyg_spectral.kernels.cpu.layout import CpuLayout
 from pyg_spectral.kernels.layout import Csr, Layout, index_dtype
 from pyg_spectral.kernels.sparse import SparseLayout
 from pyg_spectral.kernels.update import Update

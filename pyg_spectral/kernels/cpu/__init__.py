@@ -1,0 +1,1 @@
+"""The CPU kernel: vector code that Numba compiles at first use, run on torch's threads."""

@@ -1,0 +1,68 @@
+"""Compile a loop when it is first needed, and share its tasks among torch's threads.
+
+A loop is a C function of a job: an array of 64-bit fields, most of them addresses. Numba's own
+thread pool stays out, since beside torch's it breaks forked loader workers.
+"""
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# A job starts with these fields. The threads take tasks in turn, so that none waits for another.
+NEXT_TASK, TASKS, FINISHED, RESULT, FIRST_FIELD = range(5)
+_LIBRARIES = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}
+_WORK_OF_A_TASK, _MOST_TASKS = 1 << 17, 256
+
+
+def torch_library(platform: str = sys.platform) -> Path:
+    return Path(torch.__file__).parent / "lib" / _LIBRARIES.get(platform, "libtorch_cpu.so")
+
+
+@cache
+def _parallel_for() -> Any:
+    function = ctypes.CDLL(str(torch_library())).torch_parallel_for  # in torch's stable C interface
+    function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+    return function
+
+
+@cache
+def compiled(name: str, *dtypes: torch.dtype) -> Any:
+    """The loop that `module.function` makes for these types."""
+    import numba  # which takes a third of a second
+
+    module, function = name.split(".")
+    types = [np.dtype(str(dtype).removeprefix("torch.")).type for dtype in dtypes]
+    loop: Callable = getattr(import_module(f"{__package__}.{module}"), function)(*types)
+    # Files of its own: Numba mixes up the variants that processes save to one file at once.
+    loop.__qualname__ = "_".join([function, *(kind.__name__ for kind in types)])
+    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(loop)
+    except (RuntimeError, OSError):  # no folder takes the result
+        return numba.cfunc(signature, error_model="numpy")(loop)
+
+
+def tasks_for(work: int) -> int:
+    """It depends on the work alone, so that sums come out alike on any number of threads."""
+    return min(1 + work // _WORK_OF_A_TASK, _MOST_TASKS)
+
+
+def launch(loop: Any, tasks: int, *fields: Tensor | int | None, numbers: tuple = ()) -> int:
+    """Run a loop on tensors and integers, which `numbers` follow as float64. Return its result."""
+    values = [f.data_ptr() if isinstance(f, Tensor) else f or 0 for f in fields]
+    job = (ctypes.c_int64 * (FIRST_FIELD + len(values) + len(numbers)))()
+    struct.pack_into(
+        f"{FIRST_FIELD + len(values)}q{len(numbers)}d", job, 0, 0, tasks, 0, 0, *values, *numbers
+    )
+    if _parallel_for()(0, tasks, 1, loop.address, job):
+        raise RuntimeError("torch could not run the kernel on its threads.")
+    return job[RESULT]

@@ -24,16 +24,18 @@ no_torch_function = torch._C._disabled_torch_function_impl
 wrapper_tensor = Tensor._make_wrapper_subclass
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
-_SYMBOLIC_MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 
 
 def in_function_transform() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def in_symbolic_mode() -> bool:
-    """Whether `FakeTensorMode` or `make_fx` is at work."""
-    return any(torch._C._get_dispatch_mode(key) is not None for key in _SYMBOLIC_MODES)
+def in_fake_mode() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def in_make_fx() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def unobserved() -> AbstractContextManager[Any]:

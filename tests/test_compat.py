@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
@@ -49,7 +50,7 @@ def test_torchs_flags_for_function_transforms():
 
 def test_torchs_stack_of_dispatch_modes():
     def state():
-        return _compat.dispatch_modes() > 0, _compat.in_symbolic_mode()
+        return _compat.dispatch_modes() > 0, _compat.in_make_fx()
 
     seen = [state()]
     with FlopCounterMode(display=False):
@@ -57,6 +58,8 @@ def test_torchs_stack_of_dispatch_modes():
         with _compat.unobserved():
             seen.append(state())
     make_fx(lambda x: seen.append(state()) or x)(ONE)
+    with FakeTensorMode():
+        assert _compat.in_fake_mode() and isinstance(torch.ones(1), _compat.FakeTensor)
     assert seen == [(False, False), (True, False), (False, False), (True, True)]
 
 

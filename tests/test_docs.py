@@ -101,3 +101,15 @@ def test_the_table_of_differences_gives_our_numbers():
         layer.lin.weight.data.fill_(1)
         stated = json.loads(re.search(rf"{words}.*?`(\[.*?\])`", page)[1])
         assert layer(x, *graph).flatten().tolist() == pytest.approx(stated, abs=1e-3)
+    cheb = nn.ChebConv(1, 1, 2, "rw", bias=False)
+    cheb.load_state_dict({f"lins.{k}.weight": torch.full((1, 1), k) for k in range(2)})
+    stated = json.loads(re.search(r"the transpose \| `(.*?)`", page)[1])
+    assert cheb(torch.ones(3, 1), path).flatten().tolist() == pytest.approx(stated)
+
+
+def test_the_table_of_options_names_those_of_normalize():
+    table = re.search(r"(?s)\| Option .*?\n\n", (ROOT / "docs/graphs.md").read_text())[0]
+    options = set(re.findall(r"(?m)^\| `(\w+)`", table))
+    assert len(options) == 3 and options <= set(
+        inspect.signature(pyg_spectral.normalize).parameters
+    )

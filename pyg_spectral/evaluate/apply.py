@@ -10,7 +10,7 @@ from torch_geometric.nn import Linear
 from pyg_spectral._compat import is_view
 from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import is_plain, transform, transform_all
+from pyg_spectral.evaluate.linear import check_linear, transform, transform_all
 from pyg_spectral.evaluate.precision import at_precision, narrowed, precision
 from pyg_spectral.evaluate.recurrence import clenshaw, stepwise, terms
 from pyg_spectral.evaluate.series import series
@@ -36,7 +36,8 @@ def apply(
     """
     operator, dtype = operator.affine(expansion.scale, expansion.shift), x.dtype
     lins: list[Linear] = [] if weight is None else weight if isinstance(weight, list) else [weight]
-    free = operator.linear and all(is_plain(lin) for lin in lins)
+    _check_counts(expansion, weight)
+    free = sum(check_linear(lin, x) for lin in lins) == len(lins) and operator.linear
     if isinstance(weight, list):
         out = _with_matrices(operator, expansion, x, lins, free)
     elif weight is None:
@@ -46,7 +47,7 @@ def apply(
     else:
         out = _with_numbers(operator, expansion, transform(lins[0], x, dtype))
     # A hook, a compiler or a checkpoint may have kept the tensor.
-    return finish(out, bias, dtype, owned=free and not (is_watched() or is_view(out)))
+    return finish(out, bias, dtype, owned=free and not (out is x or is_watched() or is_view(out)))
 
 
 def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = False) -> Tensor:
@@ -54,6 +55,14 @@ def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = F
     if bias is not None:
         out = out.add_(bias) if owned else out + bias
     return out.to(dtype).contiguous()
+
+
+def _check_counts(expansion: Expansion, weight: Weight) -> None:
+    count = len(expansion.recurrence) + 1
+    given = [] if expansion.coefficients is None else [expansion.coefficients.shape[0]]
+    given += [len(weight)] if isinstance(weight, list) else []
+    if given and given != [count] and not torch.jit.is_tracing():
+        raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
 
 
 def _is_shared(expansion: Expansion) -> bool:

@@ -15,14 +15,14 @@ from pyg_spectral.operators.modes import needs_plain_ops
 from pyg_spectral.operators.product import Product
 
 
-def check_linear(lin: Linear, x: Tensor) -> None:
-    """Size a lazy layer, and say what is wrong if `x` does not fit."""
-    if type(lin) is not Linear:
-        return
-    if isinstance(lin.weight, UninitializedParameter):
+def check_linear(lin: Linear, x: Tensor) -> bool:
+    """Size a lazy layer, and say what is wrong if `x` does not fit. Return `is_plain`."""
+    if type(lin) is Linear and type(lin.weight) is UninitializedParameter:
         lin.initialize_parameters(lin, (x,))
-    if is_plain(lin):
+    plain = is_plain(lin)
+    if plain:
         check_weight(lin.weight, x)
+    return plain
 
 
 def check_weight(weight: Tensor, x: Tensor) -> None:

@@ -29,14 +29,11 @@ _CONVERSION = 2.0**-50  # the error of a converted coefficient, beside the large
 
 def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
     """Whether no coefficients and no graph can make this degree inaccurate."""
-    degree = len(expansion.recurrence)
-    if expansion.real:
-        worst = float(degree**2)  # Markov's bound on the slope
-    elif expansion.reach is None:
-        return degree == 0
-    else:
-        worst = ((1 + math.sqrt(2)) * expansion.reach) ** min(degree, 100)
-    return worst * _ROUNDOFF[dtype] <= _WORST_CASE
+    degree, room = len(expansion.recurrence), _WORST_CASE / _ROUNDOFF[dtype]
+    if expansion.real or degree == 0:
+        return degree**2 <= room  # Markov's bound on the slope
+    reach = expansion.reach
+    return reach is not None and (1 + math.sqrt(2)) * reach <= room ** (1 / degree)
 
 
 def precision(source: Source, expansion: Expansion, dtype: torch.dtype, known: bool) -> torch.dtype:

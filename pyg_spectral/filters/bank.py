@@ -79,6 +79,9 @@ class Bank(Filter):
         converted = any(part.converted for part in parts)
         return longest._replace(coefficients=joined, converted=converted)
 
+    def _polynomials(self) -> list[Filter]:
+        return [part for member in self.filters for part in member._polynomials()]
+
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         return self._join([member._chebyshev(degree, end, device) for member in self.filters])
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_spectral._compat import parameters_of
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.filters.projection import chebyshev_expansion, chebyshev_nodes, padded, project
+from pyg_spectral.filters.projection import chebyshev_expansion, nodes_and_ends, padded, project
 from pyg_spectral.graph.checks import check_count, violated
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.operators.base import Number
@@ -84,8 +84,7 @@ class Filter(torch.nn.Module):
         """
         end = self._end if lambda_max is None else lambda_max
         with torch.no_grad():
-            points = chebyshev_nodes(max(4096, 32 * degree), end, self._device())
-            points = torch.cat([points, points.new_tensor([0.0, end])])
+            points = nodes_and_ends(max(4096, 32 * degree), self._device()) * end
             return float((self.expansion(degree, end).response(points) - self(points)).abs().max())
 
     def expansion(
@@ -95,6 +94,10 @@ class Filter(torch.nn.Module):
         end = self._end if end is None else end
         coefficients = self._chebyshev(degree, end, self._device() or device)
         return chebyshev_expansion(coefficients, end, real=self.degree is None)
+
+    def _polynomials(self) -> list["Filter"]:
+        """This filter, or a bank's members, where they have a degree of their own."""
+        return [] if self.degree is None else [self]
 
     @property
     def _end(self) -> float:

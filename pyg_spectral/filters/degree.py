@@ -1,7 +1,6 @@
 """The lowest degree at which a response's Chebyshev series is within a tolerance."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 
 import numpy as np
 from scipy.fft import dct
@@ -11,26 +10,17 @@ FIRST_SAMPLES = 8192  # enough to notice a narrow peak. Later searches need only
 _SAMPLES_A_DEGREE = 8
 
 
-def lowest_degree(
-    sample: Callable[[np.ndarray], np.ndarray], tolerance: float, count: int
-) -> tuple[int | None, int]:
-    """That degree, or `None` above `MOST_DEGREE`, and the `count` to start from next time.
+def samples_for(degree: int) -> int:
+    return max(512, 1 << (_SAMPLES_A_DEGREE * degree - 1).bit_length())
 
-    `sample` maps points of [0, 1] to `[points, responses]`. Each response has its own peak.
+
+def lowest_degree(samples: np.ndarray, tolerance: float) -> int | None:
+    """`None` if there are too few `[points, responses]` to show it. Each has its own peak.
+
+    The points are the interval's two ends, between which lie its Chebyshev nodes.
     """
-    while count <= MOST_DEGREE * _SAMPLES_A_DEGREE:
-        angles = (np.arange(count) + 0.5) * (np.pi / count)
-        # A response such as sin(λ)/λ is smooth, but undefined at the very end.
-        values = sample(np.append((np.cos(angles) + 1) / 2, [1 - 1e-15, 1e-15])).T
-        values = values / abs(values).max(1, keepdims=True).clip(min=1e-300)
-        degree = _search(values[:, :count], values[:, count:], tolerance)
-        if degree is not None:
-            return degree, max(512, 1 << (_SAMPLES_A_DEGREE * degree).bit_length())
-        count *= 2
-    return None, FIRST_SAMPLES
-
-
-def _search(inside: np.ndarray, ends: np.ndarray, tolerance: float) -> int | None:
+    values = samples.T / abs(samples).max(0).clip(min=1e-300)[:, None]
+    inside, ends = values[:, -2:0:-1], values[:, [-1, 0]]
     count = inside.shape[1]
     most, series = count // _SAMPLES_A_DEGREE, dct(inside, 2) / count
     series[:, 0] /= 2

@@ -59,6 +59,13 @@ def chebyshev_nodes(count: int, end: Number, device: torch.device | None = None)
     return _unit_nodes(count, device) * end
 
 
+@_constant
+def nodes_and_ends(count: int, device: torch.device | None) -> Tensor:
+    """On [0, 1], and just inside it: sin(λ)/λ is smooth, but undefined at the very end."""
+    nodes = _unit_nodes(count, device)
+    return torch.cat([nodes.new_full((1,), 1e-15), nodes, nodes.new_full((1,), 1 - 1e-15)])
+
+
 def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     """Chebyshev coefficients from a response at `chebyshev_nodes`."""
     count = int(samples.size(0))

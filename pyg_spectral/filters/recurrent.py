@@ -13,6 +13,7 @@ from pyg_spectral.filters.linear import Init, LinearFilter
 from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine
 from pyg_spectral.graph.checks import violated
 from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.modes import is_readable
 
 _CLOSE = 1e-3
 _STABLE = "Use filters.GPR or filters.Chebyshev, whose coefficients stay small, or a lower degree."
@@ -57,6 +58,8 @@ class RecurrentFilter(LinearFilter):
     def _start(self, count: int, init: Init, learnable: bool) -> None:
         super()._start(count, init, learnable)
         start = self._initial["coefficients"].cpu()
+        if not is_readable(start):
+            return
         basis = self._basis(chebyshev_nodes(4 * count, self._end))
         peak = combine(basis, start).abs().max()
         for dtype in (torch.float32, torch.float16, torch.bfloat16):

@@ -10,11 +10,10 @@ from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, prepare
 from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.graph.symmetry import ROUNDING
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.modes import is_readable
 from pyg_spectral.operators.sparse import SparseOperator
-
-_CANCELLED = 1e-6  # a sum that is this small beside its parts is mostly their rounding
 
 
 def dirichlet_energy(
@@ -50,13 +49,13 @@ def dirichlet_energy(
             f"'batch' has shape {list(batch.shape)}, but 'x' has {len(columns)} nodes."
         )
     spec = Laplacian(normalization, self_loops)
-    laplacian, wide = prepare(edge_index, edge_weight, columns.size(0), spec), columns.double()
-    energy = _total(wide * SparseOperator(laplacian).step(wide, Update()), x, batch)
-    parts = laplacian.bounds().high * _total(wide.detach().square(), x, batch)
-    if not is_readable(energy) or readable(energy < _CANCELLED * parts).any():
-        exact = _total(_by_differences(laplacian, spec, wide.detach()), x, batch)
+    laplacian = prepare(edge_index, edge_weight, columns.size(0), spec)
+    energy = _total(columns * SparseOperator(laplacian).step(columns, Update()), x, batch)
+    parts = laplacian.bounds().high * _total(columns.detach().square(), x, batch)
+    if not is_readable(energy) or readable(energy < ROUNDING * parts).any():
+        exact = _total(_by_differences(laplacian, spec, columns.detach()), x, batch)
         energy = exact + (energy - energy.detach())  # the product's gradient does not cancel
-    return energy.to(columns.dtype)
+    return energy.to(working_dtype(x.dtype))
 
 
 def _by_differences(laplacian: GraphMatrix, spec: Laplacian, x: Tensor) -> Tensor:
@@ -67,7 +66,7 @@ def _by_differences(laplacian: GraphMatrix, spec: Laplacian, x: Tensor) -> Tenso
     weight, diagonal = -weight * flat[source] * flat[target], diagonal * flat.square()
     # What is left where edges are one-way, or a node has none.
     rest = diagonal - (sum_at(source, weight, nodes) + sum_at(target, weight, nodes)) / 2
-    rest = rest.masked_fill(rest.abs() <= _CANCELLED * diagonal, 0.0)
+    rest = rest.masked_fill(rest.abs() <= ROUNDING * diagonal, 0.0)
     columns = [
         sum_at(target, weight * (z[source] - z[target]).square(), nodes) / 2 + rest * z.square()
         for z in (x.flatten(1) / flat[:, None]).unbind(1)
@@ -93,16 +92,21 @@ def rayleigh_quotient(
         `[..., graphs, channels]`.
     """
     energy = dirichlet_energy(
-        x, edge_index, edge_weight, batch=batch, normalization=normalization, self_loops=self_loops
+        x if x.is_complex() else x.double(),
+        edge_index,
+        edge_weight,
+        batch=batch,
+        normalization=normalization,
+        self_loops=self_loops,
     )
     length = _total(_nodes_first(x).square(), x, batch)
-    return energy / length.masked_fill(length == 0, 1.0)
+    return (energy / length.masked_fill(length == 0, 1.0)).to(working_dtype(x.dtype))
 
 
 def _nodes_first(x: Tensor) -> Tensor:
     if x.is_complex():
         raise ValueError("'x' is complex. Add up the energies of x.real and x.imag.")
-    x = densified(x).to(working_dtype(x.dtype))
+    x = densified(x).double()
     return x[:, None] if x.dim() == 1 else x.movedim(-2, 0)
 
 

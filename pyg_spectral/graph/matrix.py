@@ -35,7 +35,7 @@ class GraphMatrix:
     may_wait: bool = True  # for a device, to turn a failed check into an exception
     scale: Number = 1.0
     shift: float = 0.0
-    adjust: Adjust | None = None  # has to move the spectrum into [-1, 1]
+    adjust: Adjust | None = None  # its result is taken to be like 2L/λ − I
     _made: dict[Any, Any] = field(default_factory=dict)
 
     def affine(self, scale: Number, shift: float) -> "GraphMatrix":
@@ -108,7 +108,10 @@ class GraphMatrix:
 
     def bounds(self) -> Bounds:
         if self.adjust is not None:
-            return Bounds(-1.0, 1.0, -1.0)
+            top = torch.nn.functional.pad(
+                self.entries(torch.float64).diagonal.detach(), (0, 1)
+            ).max()
+            return Bounds(-1.0, 2 * top + 1, top)
         low, high, diagonal = (self.scale * v + self.shift for v in self._facts("bounds", 3))
         if not isinstance(self.scale, Tensor) and self.scale < 0:
             return Bounds(high, low, high)
@@ -128,6 +131,8 @@ class GraphMatrix:
         return self._facts("skew", 1)[0]
 
     def growth(self, steps: int) -> Number:
+        if self.adjust is not None:
+            return float("inf")
         return self._facts("growth", 1, self.scale, self.shift, float(steps))[0]
 
     def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -71,7 +71,8 @@ def prepare(
         prepared = _find(index, weight, num_nodes)
     else:
         prepared = find(index, weight, num_nodes, *stored_tensors(graph, edge_weight))
-        edges = edges if learned else prepared.edges  # the caller may edit its own
+        # The caller may edit its own tensors before the backward pass.
+        edges = edges._replace(edge_index=prepared.edges.edge_index) if learned else prepared.edges
     return GraphMatrix(edges, spec, reverse, prepared, not learned)
 
 

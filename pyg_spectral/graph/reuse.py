@@ -18,7 +18,7 @@ from pyg_spectral.kernels.matrix import Pattern
 
 Made = TypeVar("Made")
 # These bound the memory of a graph that meets a new lambda_max, or is sliced anew, at every call.
-_MOST_KEPT, _MOST_VIEWS = 16, 8
+_MOST_KEPT, _MOST_COPIES = 16, 8
 
 
 class Topology:
@@ -53,7 +53,9 @@ class Prepared:
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         made = self._kept.get(key)
         if made is None:
-            made = _keep(self._kept, key, make(), _MOST_KEPT)
+            if len(self._kept) >= _MOST_KEPT:
+                self._kept.clear()
+            made = self._kept[key] = make()
         return made
 
 
@@ -83,7 +85,7 @@ def find(
     ):
         topology, by_weight = Topology(edge_index, num_nodes), WeakKeyDictionary()
         unweighted = Prepared(topology, None)
-        _keep(views, view, (topology, unweighted, by_weight), _MOST_VIEWS)
+        _keep(views, view, (topology, unweighted, by_weight), index_owner)
     if edge_weight is None or weight_owner is None:
         return unweighted
 
@@ -94,7 +96,7 @@ def find(
         or prepared.edges.edge_weight.dtype != edge_weight.dtype
         or not _equal(prepared.edges.edge_weight, edge_weight)
     ):
-        prepared = _keep(views, view, Prepared(topology, edge_weight), _MOST_VIEWS)
+        prepared = _keep(views, view, Prepared(topology, edge_weight), weight_owner)
     return prepared
 
 
@@ -103,10 +105,13 @@ def _views(known: WeakKeyDictionary, owner: Tensor) -> tuple[dict[Hashable, Any]
     return views, (owner.storage_offset(), owner.shape, owner.stride())
 
 
-def _keep(kept: dict[Hashable, Any], key: Hashable, value: Made, most: int) -> Made:
-    if len(kept) >= most and key not in kept:
-        kept.clear()
-    kept[key] = value
+def _keep(views: dict[Hashable, Any], view: Hashable, value: Made, owner: Tensor) -> Made:
+    """The views of a storage may together be `_MOST_COPIES` times its size, which `None` counts."""
+    if view not in views:
+        if views.get(None, 0) > _MOST_COPIES * owner.untyped_storage().nbytes():
+            views.clear()
+        views[None] = views.get(None, 0) + owner.nbytes
+    views[view] = value
     return value
 
 

@@ -2,7 +2,7 @@
 
 import math
 from ast import literal_eval
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -27,8 +27,18 @@ class Spec:
     _kind: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            raise TypeError(f"Make {cls.__name__} a frozen dataclass: its fields tell it apart.")
         cls._kind = f"{cls.__name__} {len(Spec._kinds)}"
         Spec._kinds[cls._kind] = cls
+
+    def __post_init__(self) -> None:
+        for name in self._names():
+            if not isinstance(getattr(self, name), float | int | str | None):
+                raise TypeError(
+                    f"'{name}' must be a Python number, a string or None, since the matrix is "
+                    "reused. To learn it, change the entries with the 'adjust' of operator()."
+                )
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         """A value for each edge, in their order, and the diagonal. Those of loops are ignored."""
@@ -39,7 +49,7 @@ class Spec:
         return False
 
     def limit(self) -> float:
-        """Where the spectrum ends on any graph without negative weights."""
+        """The spectrum lies in `[0, limit]` on any graph without negative weights, if finite."""
         return math.inf
 
     def bounds(self, edges: Edges) -> Bounds:
@@ -58,9 +68,12 @@ class Spec:
         sizes, diagonal = self.entries(edges, torch.float64)
         return Entries(sizes.detach().masked_fill(edges.is_loop(), 0.0), diagonal.detach())
 
+    def _names(self) -> tuple[str, ...]:
+        return self.__match_args__
+
     def pack(self) -> tuple[str, str, list[float]]:
         """This spec as arguments of a custom operator. A compiler may hold floats as symbols."""
-        values = [getattr(self, field.name) for field in fields(self)]
+        values = [getattr(self, name) for name in self._names()]
         words = "".join(["..., " if isinstance(v, float) else f"{v!r}, " for v in values])
         return self._kind, f"({words})", [v for v in values if isinstance(v, float)]
 
@@ -117,12 +130,12 @@ class Laplacian(Spec):
         return Bounds(low, torch.where(signed, _top(diagonal + radii), high), top)
 
     def skew(self, edges: Edges) -> Number:
-        if edges.full_degree is not None:
-            return 1.0  # a sample stands for an undirected graph
         ratio = torch.ones((), dtype=torch.float64, device=edges.edge_index.device)
         if self.normalization == "rw":  # which is D^-½ · sym · D^½
             degree = self.degree(edges).abs()
             ratio = (_top(degree) * _top(1 / degree)).sqrt().clamp(min=1.0)
+        if edges.full_degree is not None:  # a sample stands for an undirected graph
+            return ratio
         return torch.where(unbalanced(edges).any(), math.inf, ratio)
 
 

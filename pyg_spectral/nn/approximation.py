@@ -1,5 +1,6 @@
 """The degree at which a layer runs its filter: the filter's own, a given one, or one it picks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,22 @@ from torch import Tensor
 
 from pyg_spectral._compat import as_array, parameters_of, unobserved
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.filters import Filter, Free
+from pyg_spectral.filters import BandPass, Filter, Free
 from pyg_spectral.filters.base import check_filter
-from pyg_spectral.filters.degree import FIRST_SAMPLES, MOST_DEGREE, lowest_degree
-from pyg_spectral.filters.projection import chebyshev_expansion, project
+from pyg_spectral.filters.degree import FIRST_SAMPLES, MOST_DEGREE, lowest_degree, samples_for
+from pyg_spectral.filters.projection import (
+    chebyshev_expansion,
+    cosine_transform,
+    nodes_and_ends,
+    project,
+)
 from pyg_spectral.graph.checks import check_count, largest, violated
 from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import is_readable, is_recording
+from pyg_spectral.operators.modes import is_readable, is_recording, is_watched, needs_plain_ops
 
 TOLERANCE = 1e-5
 # A flat response is exact at degree 0, but there its parameters could learn nothing else.
 _LEAST_LEARNED = 4
-_SKEW_ALLOWED = 100.0  # "rw" may magnify the error by its skew, so beyond this aim lower
 _BEYOND = 8  # how many coefficients past the degree show that it still suffices
 
 
@@ -31,6 +36,8 @@ class Approximating(torch.nn.Module):
     tolerance = TOLERANCE
     _picked: int | None = None  # by the last search, for when values cannot be read
     _samples = FIRST_SAMPLES
+    _least = _least_samples = 0  # what the parameters' gradients need
+    _learns = False
 
     def _adopt(self, filter: Filter, degree: int | None, tolerance: float) -> None:
         check_filter(filter)
@@ -40,6 +47,8 @@ class Approximating(torch.nn.Module):
             raise ValueError(f"'tolerance' must lie between 0 and 1, but is {tolerance}.")
         self.filter, self.degree, self.tolerance = filter, degree, tolerance
         _pick_again(self)
+        if self._picked is not None and list(filter.parameters()):
+            self._allow_for_gradients()
         self.register_load_state_dict_post_hook(_pick_again)
 
     def _fixed_end(self) -> float | None:
@@ -56,85 +65,121 @@ class Approximating(torch.nn.Module):
         """A degree that holds for good, as `user` needs."""
         if (degree := self._given_degree()) is not None:
             return degree
-        name = type(self.filter).__name__
+        _pick_again(self)
+        learns = self._learns or any(p.requires_grad for p in parameters_of(self.filter))
+        check = "filter.approximation_error(degree, end) tells how close that comes on [0, end]"
         if self._fixed_end() is None:
-            cause = "depends on the graph under normalization=None"
-            fix = "Give the filter a 'lambda_max', such as twice the largest degree of any graph"
-            fix += ", or the layer a 'degree'."
-        elif self._learns():
+            cause = "depends on the graph, whose Laplacian has no fixed bound"
+            fix = f"Pass a 'degree'; {check}, where end is twice the graph's largest degree."
+            fix += "" if learns else " Or give the filter that end as its 'lambda_max'."
+        elif learns:
             cause = "moves as it learns"
-            fix = f"It is {self._picked} now. Pass a 'degree' with room to move; "
-            fix += "filter.approximation_error(degree) tells how close that comes."
+            fix = f"It is {self._picked} now. Pass a 'degree' with room to move; {check}."
         else:
             assert self._picked is not None
             return self._picked
+        if any(isinstance(part, BandPass) for part in self.filter.modules()):
+            fix += (
+                " A BandPass is damped at a given degree, unless you wrap it in filters.Function."
+            )
+        name = type(self.filter).__name__
         raise ValueError(f"{user} needs a fixed degree, but that of {name} {cause}. {fix}")
 
-    def _expansion(self, end: Number, like: Tensor, skew: Number = 1.0) -> Expansion:
+    def _expansion(self, end: Number, like: Tensor, stricter: float = 1.0) -> Expansion:
         """The polynomial on `[0, end]`, for features `like` these."""
         if (degree := self._given_degree()) is not None:
             return self.filter.expansion(degree, end, like.device)
         device = self.filter._device() or like.device
         if is_readable(like):
-            degree = self._search(largest(end), max(1.0, largest(skew) / _SKEW_ALLOWED))
-            series = project(self.filter._checked, degree, end, device, exact=False)
+            degree, samples = self._pick(largest(end), stricter, device)
+            if is_watched():  # which has not seen the samples being made
+                series = project(self.filter._checked, degree, end, device, exact=False)
+            else:
+                series = cosine_transform(samples[1:-1], degree)
             return chebyshev_expansion(series, end, real=True)
-        degree = self.static_degree("Compiling or exporting") if is_recording() else 1
+        kept = torch.compiler.is_compiling() or needs_plain_ops()  # or only shapes are wanted
+        degree = self.static_degree("Compiling or exporting") if kept else 1
         series = project(self.filter._checked, degree + _BEYOND, end, device, exact=False)
-        sizes, message = series.abs(), "The filter has changed since its degree was picked"
+        stale = (series[degree + 1 :].abs() > 2 * self.tolerance * series.abs().sum(0)).any()
         violated(
-            sizes[degree + 1 :] > 2 * self.tolerance * sizes.sum(0),
-            f"{message}. Call the layer once uncompiled, which picks anew",
+            stale, "The filter has changed. Call the layer once uncompiled, to pick its degree"
         )
-        return chebyshev_expansion(series[: degree + 1], end, real=True)
+        series = series[: degree + 1].masked_fill(stale, torch.nan)  # ONNX drops assertions
+        return chebyshev_expansion(series, end, real=True)
 
     def _given_degree(self) -> int | None:
-        own = self.filter.degree
         if self.degree is not None:
             check_count("degree", self.degree)
-            if own is not None and self.degree < own:
-                name = type(self.filter).__name__
-                raise ValueError(
-                    f"{name} is of degree {own}, not {self.degree}. Leave out 'degree'."
-                )
-        return self.degree if own is None else own
+            for part in self.filter._polynomials():
+                if self.degree < (part.degree or 0):
+                    raise ValueError(
+                        f"{type(part).__name__} is of degree {part.degree}, not {self.degree}. "
+                        "Leave out 'degree'."
+                    )
+        return self.degree if self.filter.degree is None else self.filter.degree
 
-    def _learns(self) -> bool:
-        return any(parameter.requires_grad for parameter in parameters_of(self.filter))
-
-    @torch.no_grad()
-    def _search(self, end: float, stricter: float = 1.0) -> int:
-        filter, tolerance = self.filter, self.tolerance / stricter
-
-        def sample(points: np.ndarray) -> np.ndarray:
-            eigenvalues = torch.from_numpy(points * end).to(filter._device() or "cpu")
-            # Under vmap the batch may lie along any axis, and its members are more responses.
-            response = as_array(filter._checked(eigenvalues).double())
-            return np.moveaxis(response, response.shape.index(len(points)), 0).reshape(
-                len(points), -1
-            )
-
-        degree, samples = None, 0
-        if not filter.jumps:
-            with unobserved():
-                degree, samples = lowest_degree(sample, tolerance, self._samples)
-        if degree is None:
+    def _pick(self, end: float, stricter: float, device: torch.device | None) -> tuple[int, Tensor]:
+        """The lowest degree, and the samples of the response that show it."""
+        filter, tolerance, state = self.filter, self.tolerance / stricter, vars(self)
+        degree, samples = self._search(filter._checked, end, tolerance, device)
+        if degree is None or filter.jumps:
+            looser = "" if filter.jumps else "a larger 'tolerance' or "
             raise ValueError(
                 f"No polynomial up to degree {MOST_DEGREE} comes within {tolerance:.1g} of "
                 f"{type(filter).__name__} on [0, {end:.4g}]: it has a hard edge, a kink or a very "
-                "steep part there. Use FourierConv, which is exact. Or accept a blurred response "
-                "with a larger 'tolerance' or a 'degree' of your choice; "
+                "steep part there, or noise from dropout or half precision. Use FourierConv, which "
+                f"is exact. Or accept a blurred response, with {looser}a 'degree' of your choice; "
                 f"filter.approximation_error(degree, {end:.4g}) tells how far off that is."
             )
-        degree = max(degree, _LEAST_LEARNED * self._learns())
-        vars(self)["_samples"] = samples
-        if stricter == 1:
-            vars(self)["_picked"] = degree
-        return degree
+        if torch.is_grad_enabled():  # this also finds parameters that a function closes over
+            state["_learns"] = samples.requires_grad
+        if self._learns or any(p.requires_grad for p in filter.parameters()):
+            degree = max(degree, _LEAST_LEARNED, self._least)
+        state["_samples"] = max(samples_for(degree), self._least_samples)
+        state["_picked"] = degree if stricter == 1 else self._picked
+        return degree, samples
+
+    def _search(
+        self,
+        response: Callable[[Tensor], Tensor],
+        end: float,
+        tolerance: float,
+        device: torch.device | None,
+    ) -> tuple[int | None, Tensor]:
+        count = self._samples
+        with unobserved():  # a checkpoint would expect the same samples again
+            while True:
+                samples = response(nodes_and_ends(count, device) * end)
+                # Under vmap the batch may lie along any axis, and its members are more responses.
+                values = as_array(samples.double())
+                values = np.moveaxis(values, values.shape.index(count + 2), 0).reshape(
+                    count + 2, -1
+                )
+                degree, count = lowest_degree(values, tolerance), 2 * count
+                if degree is not None or count > samples_for(MOST_DEGREE):
+                    return degree, samples
+
+    @torch.no_grad()
+    def _allow_for_gradients(self) -> None:
+        """A gate that starts at zero hides a part of the response, which a nudge shows."""
+        filter, end = self.filter, self._fixed_end()
+        assert end is not None and self._picked is not None
+        nudged = {name: value + 0.01 for name, value in filter.named_parameters()}
+        self._samples = FIRST_SAMPLES
+        degree, _ = self._search(
+            lambda points: torch.func.functional_call(filter, nudged, points),
+            end,
+            self.tolerance,
+            filter._device(),
+        )
+        if degree is None or degree > 2 * self._picked:
+            self._least, self._least_samples = degree or 0, FIRST_SAMPLES * (degree is None)
+        _pick_again(self)
 
 
 def _pick_again(layer: Any, *_: object) -> None:
-    end, tensors = layer._fixed_end(), [*layer.filter.parameters(), *layer.filter.buffers()]
-    known = not is_recording() and all(map(is_readable, tensors))
-    if layer._given_degree() is None and end is not None and known:
-        layer._search(end)
+    if layer._given_degree() is None and not is_recording():
+        end, filter = layer._fixed_end(), layer.filter
+        if end is not None and all(map(is_readable, [*filter.parameters(), *filter.buffers()])):
+            with torch.enable_grad():
+                layer._pick(end, 1.0, filter._device())

@@ -11,7 +11,6 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import check_linear
 from pyg_spectral.evaluate.recurrence import chebyshev
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
@@ -87,14 +86,15 @@ class ChebConv(PolynomialLayer):
             return self._scripted(x, edge_index, edge_weight, batch, lambda_max)
         else:
             x, lins = read_features(x, self.node_dim), list(self.lins)
-            for lin in lins:
-                check_linear(lin, x)
             if lambda_max is None and self.normalization is not None:
                 lambda_max = 2.0
             terms, end, adjust = Expansion(chebyshev(len(lins) - 1)), as_number(lambda_max), None
+            # A given lambda_max may fall short of the spectrum's usual bound, by half at most.
             if end is not None:
-                terms = terms._replace(scale=2 / end, shift=-1.0)
+                reach = max(1.0, 4 / end - 1) if self.normalization else 1.0
+                terms = terms._replace(scale=2 / end, shift=-1.0, reach=reach)
             else:
+                terms = terms._replace(reach=1.0 if lambda_max is None else 3.0)
                 adjust = partial(rescale, batch, lambda_max)
             laplacian = self.operator(x, edge_index, edge_weight, adjust)
             return self.convolve(laplacian, terms, x, lins, self.bias)

@@ -7,7 +7,6 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.evaluate.linear import check_linear
 from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_size, check_channels
 from pyg_spectral.graph.features import read_features
@@ -53,7 +52,6 @@ class FilterConv(FilterLayer):
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = read_features(x, self.node_dim)
-        check_linear(self.lin, x)
         laplacian = self.operator(x, edge_index, edge_weight)
         return self.convolve(laplacian, self.expansion(laplacian, x), x, self.lin, self.bias)
 

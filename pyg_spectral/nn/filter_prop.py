@@ -17,7 +17,12 @@ from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.graph.specs import Laplacian, Spec
 from pyg_spectral.nn.approximation import TOLERANCE, Approximating
-from pyg_spectral.nn.interval import check_real_spectrum, check_series_holds, interval_end
+from pyg_spectral.nn.interval import (
+    check_real_spectrum,
+    check_series_holds,
+    interval_end,
+    stricter_by,
+)
 from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 from pyg_spectral.operators.base import Operator
 
@@ -72,9 +77,12 @@ class FilterLayer(PolynomialLayer, Approximating):
         if not filter.needs_interval:
             return self._expansion(2.0, x)._replace(reach=self._fixed_end())
         if filter.degree is not None:
-            return self._expansion(interval_end(filter, matrix), x)
+            own, limit = self._expansion(interval_end(filter, matrix), x), matrix.spec.limit()
+            short = own.reach is not None and filter._end < limit < float("inf")
+            return own._replace(reach=2 * limit / filter._end - 1) if short else own
         skew = check_real_spectrum(matrix, "An approximated filter")
-        series = self._expansion(interval_end(filter, matrix), x, skew)
+        stricter = stricter_by(matrix, skew, self.tolerance) if self.degree is None else 1.0
+        series = self._expansion(interval_end(filter, matrix), x, stricter)
         check_series_holds(filter, matrix, len(series.recurrence))
         return series
 

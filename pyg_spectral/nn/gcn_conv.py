@@ -11,7 +11,6 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import check_linear
 from pyg_spectral.evaluate.recurrence import powers
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
 from pyg_spectral.graph.features import densified, read_features
@@ -82,7 +81,6 @@ class GCNConv(PolynomialLayer):
             return self._scripted(x, edge_index, edge_weight)
         else:
             x = read_features(x, self.node_dim)
-            check_linear(self.lin, x)
             if not self.normalize and edge_weight is None and is_rectangular(edge_index):
                 return self._onto_rows(x, edge_index)
             adjacency = self.operator(x, edge_index, edge_weight)

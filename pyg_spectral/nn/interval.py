@@ -10,7 +10,7 @@ from pyg_spectral.graph.checks import largest, readable, violated
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
 from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import is_readable
+from pyg_spectral.operators.modes import is_readable, is_recording
 
 
 def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
@@ -21,10 +21,22 @@ def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
         weight = None if edges.edge_weight is None else readable(edges.edge_weight)
         weight = weight if weight is None or weight.dim() == 1 else None
         raise ValueError(asymmetry(edges._replace(edge_weight=weight), user))
-    message = "Negative weights can give negative eigenvalues, where no approximation holds"
+    message = "Negative weights or entries can give negative eigenvalues, where no series holds"
     if not matrix.within_limit() and matrix.violates(matrix.bounds().low < 0, message):
-        raise ValueError(f"{message}. Use filters.Monomial, or FourierConv with filters.Function.")
+        raise ValueError(f"{message}. Use FourierConv, which is exact.")
     return skew
+
+
+def stricter_by(matrix: GraphMatrix, skew: Number, tolerance: float) -> float:
+    """How far below `tolerance` to aim, since `"rw"` may magnify the error by its skew."""
+    excess = skew / max(100.0, 1e-3 / tolerance)
+    movable = is_known(skew) and matrix.edges.full_degree is None and not is_recording()
+    message = "Under 'rw', degrees that differ this much magnify the error of an approximation"
+    most = max(1.0, 1e13 * tolerance) if movable else 1.0
+    if matrix.violates(excess > most, f"{message}. Use 'sym', or a lower 'tolerance'"):
+        fix = f"tolerance={1e-4 / largest(skew):.0e}" if largest(skew) < 1e9 else "milder weights"
+        raise ValueError(f"{message}. Use 'sym', or {fix}.")
+    return max(1.0, largest(excess)) if movable else 1.0
 
 
 def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
@@ -44,7 +56,8 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
         bad = high > usual * (1 + ROUNDING)
         bad = bad | (low < 0) if filter.lives_on_interval else bad
         if matrix.violates(bad, message):
-            raise ValueError(f"{message}. {_advice(filter, high)}")
+            signs = ", as negative weights can take it below 0" if largest(-low) > 0 else ""
+            raise ValueError(f"{message}{signs}. {_advice(filter, high)}")
         return usual
     if limit < math.inf and largest(high) <= limit * (1 + ROUNDING):
         return limit
@@ -62,7 +75,7 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
 def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None:
     """Refuse a given `lambda_max` if a series of this degree would diverge beyond it."""
     end = filter.lambda_max
-    if end is None or matrix.edges.full_degree is not None:
+    if end is None:
         return
     if matrix.within_limit() and end >= matrix.spec.limit():
         return
@@ -72,7 +85,8 @@ def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None
     # An eigenvalue that four times the degree does not bring out cannot harm the series.
     growth = matrix.affine(2 / end, -1.0).growth(4 * degree + 16)
     message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
-    if matrix.violates(growth > 2 * matrix.skew(), message):
+    room = 2 if matrix.edges.full_degree is None else 10  # a sample's rim is not symmetric
+    if matrix.violates(growth > room * matrix.skew(), message):
         raise ValueError(f"{message}. {_advice(filter, high)}")
 
 

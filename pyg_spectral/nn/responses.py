@@ -53,11 +53,13 @@ def response_of(
     if basis is not None:
         points = basis.values
     else:
+        start = 0.0
         if matrix is not None and lambda_max is None:
-            end = min(float(matrix.bounds().high), own or math.inf) or 1.0
+            start, high = map(float, matrix.bounds()[:2])
+            end = min(high, own or math.inf) or 1.0
         if end == math.inf:
             raise ValueError(f"The spectrum of this {name} depends on the graph. {_PASS_GRAPH}")
-        points = torch.linspace(0, end, 400, dtype=torch.float64)
+        points = torch.linspace(start, end, 400, dtype=torch.float64)
     return points, _at(part, filter, points, basis, lambda_max, matrix).reshape(len(points), -1)
 
 
@@ -84,10 +86,10 @@ def _at(
         if basis is None:
             raise ValueError("Free has a value for each mode. Pass basis= to place them.")
         return filter.gains(basis.rank, basis.space)
-    if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
-        return filter._checked(points)
     if matrix is not None and isinstance(part, FilterLayer):
         return part.expansion(SparseOperator(matrix), points).response(points)
+    if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
+        return filter._checked(points)
     if (end := part._fixed_end()) is not None:
         return part._expansion(end, points).response(points)
     if part.degree is not None:

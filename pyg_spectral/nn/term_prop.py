@@ -59,7 +59,7 @@ class TermProp(Approximating):
         with without_autocast(terms):
             out = torch.einsum("...kc,kbc->...bc", rows, coefficients.to(rows))
         if degree > _SAFE_DEGREE and self.filter.degree is not None and rows.numel():
-            _check_cancellation(coefficients.detach(), rows.detach(), out.detach())
+            _check_cancellation(coefficients.detach(), rows.detach(), out.detach(), terms.dtype)
         return out.flatten(-2).to(terms.dtype)
 
     def _coefficients(self, terms: Tensor) -> Tensor:
@@ -76,11 +76,17 @@ class TermProp(Approximating):
         return own.as_bank()
 
 
-def _check_cancellation(coefficients: Tensor, rows: Tensor, out: Tensor) -> None:
+def _check_cancellation(
+    coefficients: Tensor, rows: Tensor, out: Tensor, dtype: torch.dtype
+) -> None:
     """Refuse a polynomial that is so large off the spectrum that the terms' rounding shows."""
-    noise = torch.finfo(rows.dtype).eps * coefficients.abs().sum(0).max()
-    doubt, message = noise > 1e-4, f"The filter's terms cancel beyond the precision of {rows.dtype}"
+    eps = torch.finfo(dtype).eps
+    noise, allowed = eps * coefficients.abs().sum(0).max(), max(1e-3, 16 * eps)
+    doubt, message = (
+        noise > max(1e-4, 16 * eps),
+        f"The filter's terms cancel beyond the precision of {dtype}",
+    )
     if rows.is_cpu and is_readable(rows) and not readable(doubt).any():
         return
-    if violated(doubt & (noise * rows[..., 0, :].abs().max() > 1e-3 * out.abs().max()), message):
+    if violated(doubt & (noise * rows[..., 0, :].abs().max() > allowed * out.abs().max()), message):
         raise ValueError(f"{message}. Compute them from data.x.double(), or use FilterProp.")

@@ -11,9 +11,9 @@ from pyg_spectral import _compat
 
 def needs_plain_ops() -> bool:
     """Whether a tracer or a function transform has to see every tensor operation."""
-    return (
-        torch.jit.is_tracing() or torch.compiler.is_exporting() or _compat.in_function_transform()
-    )
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting() or _compat.in_function_transform()
+    return torch.jit.is_tracing() or _compat.in_function_transform() or _compat.in_make_fx()
 
 
 def is_recording() -> bool:
@@ -21,7 +21,7 @@ def is_recording() -> bool:
     return (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
-        or (_compat.dispatch_modes() > 0 and _compat.in_symbolic_mode())
+        or (_compat.dispatch_modes() > 0 and (_compat.in_fake_mode() or _compat.in_make_fx()))
     )
 
 

@@ -178,3 +178,21 @@ def test_threads_share_a_layer_and_its_graphs(case):
                 expected = oracle.output(layer, x, *sample[:2])
                 assert_close(out, expected)
                 assert_close(grad, torch.autograd.grad(expected.square().sum(), x)[0])
+
+
+def test_many_views_of_one_storage_are_each_prepared_once():
+    views, sample = list(torch.randint(7, (40, 2, 9))), messy()
+    matrices = [prepared_matrix((view,), sample) for view in views]
+    assert all(prepared_matrix((v,), sample) is m for v, m in zip(views, matrices, strict=True))
+    whole = torch.randint(7, (2, 500))
+    kept = [weakref.ref(prepared_matrix((whole[:, :k],), sample)) for k in range(400, 500)]
+    assert sum(matrix() is not None for matrix in kept) < 12
+
+
+@every_edge_layer
+def test_an_edit_does_not_reach_the_gradient_of_learned_weights(case):
+    layer, sample = case.layer(), case.sample()
+    x, weight = sample.features(), sample.edge_weight.requires_grad_()
+    outs = layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2])
+    sample.edge_index.data.copy_(sample.edge_index.flip(1))
+    assert_close(*(torch.autograd.grad(y.square().sum(), weight)[0] for y in outs))

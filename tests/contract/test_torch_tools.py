@@ -141,7 +141,9 @@ def test_make_fx_is_right_on_another_graph(case, mode):
 
     state, x = dict(layer.state_dict()), second.features()
     traced = make_fx(call, tracing_mode=mode)(state, first.features(), *first[:2])
-    assert_close(traced(state, x, *second[:2]), layer(x, *second[:2]))
+    outs = traced(state, x.requires_grad_(), *second[:2]), layer(x, *second[:2])
+    assert_close(*outs)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in outs))
 
 
 @every_edge_layer

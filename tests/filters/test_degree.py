@@ -295,3 +295,65 @@ def test_a_complex_response_as_a_bank():
     out = torch.complex(*FilterProp(bank)(torch.tensor([[1.0], [2], [3]]), PATH).chunk(2, dim=1))
     expected = [1.027 - 0.335j, 2.156 - 0.236j, 2.782 + 0.624j]
     assert out.flatten().tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_sample_shows_a_lambda_max_to_be_too_small():
+    graph = Graph.from_data(AddFullDegree()(Data(IMPULSE, path(100))))
+    with pytest.raises(ValueError, match="Leave it out"):
+        FilterProp(filters.PPR(0.1, lambda_max=1.0))(IMPULSE, graph)
+    layer = FilterProp(filters.PPR(0.1, lambda_max=1.34))
+    assert_right(layer, IMPULSE, path(100), out=layer(IMPULSE, graph))
+
+
+def test_a_random_walk_on_very_unequal_degrees():
+    index = torch.stack([torch.arange(29), torch.arange(1, 30)])
+    index, weight = torch.cat([index, index.flip(0)], 1), (4.0 ** torch.arange(29)).repeat(2)
+    x, layer = torch.randn(30, 2), FilterProp(filters.PPR(0.1), normalization="rw")
+    lap = oracle.laplacian(index, weight, 30, "rw")
+    expected = torch.linalg.solve(torch.eye(30) + 9 * lap, x.double())
+    assert_close(layer(x, index, weight), expected, 1e-3)
+    sample = Graph.from_data(AddFullDegree()(Data(x, index, edge_weight=weight)))
+    with pytest.raises(RuntimeError, match="magnify.*'tolerance'"):
+        exported(layer, (x, index, weight))(x, index, weight)
+    with pytest.raises(ValueError, match="magnify") as error:
+        layer(x, sample)
+    layer.tolerance = float(re.search(r"tolerance=(\S+)\.", str(error.value))[1])
+    assert_close(layer(x, sample), expected, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_code_without_assertions_gives_nan_for_a_stale_degree():
+    traced = torch.jit.trace(FilterProp(filters.Heat(0.5)), (IMPULSE, path(100)), check_trace=False)
+    traced.load_state_dict({"filter.t": torch.tensor(50.0)})
+    assert traced(IMPULSE, path(100))[0].isnan().all()
+
+
+class Gated(filters.Filter):
+    def __init__(self, part):
+        super().__init__()
+        self.part = part
+        self.register("gate", 0.0, learnable=True)
+
+    def forward(self, eigenvalues):
+        return 1 + self.gate * self.part(eigenvalues)
+
+
+def test_a_gate_that_starts_at_zero_gets_its_gradient():
+    layer = FilterProp(Gated(filters.Heat(50.0)))
+    outs = layer(IMPULSE, path(100)), oracle.output(layer, IMPULSE, path(100))
+    assert_close(*(torch.autograd.grad(y[0, 0], layer.filter.gate)[0] for y in outs), 1e-3)
+    notch = FilterProp(Gated(lambda x: -torch.exp(-(((x - 1) / 8e-4) ** 2))))
+    notch.filter.gate.data.fill_(1)
+    with pytest.raises(ValueError, match="No polynomial"):
+        notch(IMPULSE, path(100))
+
+
+def test_a_parameter_that_a_function_closes_over_can_move_the_degree():
+    time = torch.tensor(1.0, requires_grad=True)
+    with pytest.raises(ValueError, match="moves as it learns"):
+        required_hops(FilterProp(filters.Function(lambda x: torch.exp(-time * x))))
+
+
+def test_a_degree_never_cuts_a_banks_polynomial_short():
+    with pytest.raises(ValueError, match="GPR is of degree 10, not 3"):
+        FilterProp(filters.Bank([filters.Heat(1.0), filters.GPR(10)]), degree=3)

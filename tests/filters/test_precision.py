@@ -225,3 +225,18 @@ def test_only_right_results_or_refusals(part):
     outcomes = Counter(check_case(seed) for seed in range(part, cases, 2))
     print(outcomes)
     assert outcomes["right"] > 0.7 * outcomes.total()
+
+
+@pytest.mark.parametrize("lambda_max", [1.0, torch.ones(2)])
+def test_a_smooth_signal_survives_a_short_lambda_max_in_chebconv(lambda_max):
+    layer, x = ChebConv(1, 1, 10, "rw", bias=False), torch.full((100, 1), 0.3)
+    out = layer(x, star(99), None, torch.zeros(100).long(), lambda_max)
+    expected = oracle.output(layer, x, star(99), lambda_max=1.0)
+    assert (out - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_terms_in_half_precision_cancel_sooner():
+    terms = AddChebyshevTerms(12)(Data(impulse(100), path(100))).terms.bfloat16()
+    with pytest.raises(ValueError, match="bfloat16"):
+        TermProp(filters.Monomial(12, init=[0] * 12 + [1]))(terms)
+    assert TermProp(filters.GPR(12))(terms).isfinite().all()

@@ -117,3 +117,10 @@ def test_both_ways_to_the_energy_give_the_formula(sample, normalization, self_lo
     options = {"normalization": normalization, "self_loops": self_loops}
     assert_close(dirichlet_energy(x, *sample[:2], **options), expected)
     assert_close(dirichlet_energy(x[:, 1:], *sample[:2], **options), expected[1:])
+
+
+def test_energies_of_integers_and_of_extreme_scales():
+    assert dirichlet_energy(10**8 + torch.arange(3), PATH, normalization=None) == 2
+    x = torch.tensor([1.0, 2, 3])
+    for scale in (1e-25, 1e20):
+        assert_close(rayleigh_quotient(scale * x, PATH), rayleigh_quotient(x, PATH), 1e-6)

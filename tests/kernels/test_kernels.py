@@ -8,8 +8,8 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 from pyg_spectral import Graph, filters
 from pyg_spectral.kernels.layout import index_dtype
@@ -153,16 +153,23 @@ def test_products_and_memory_of_a_filter(monkeypatch, channels, members):
 
 @every_edge_layer
 @pytest.mark.parametrize("watched", [False, True])
-def test_a_graph_reads_no_value_after_the_first_call(case, watched):
+def test_a_graph_reads_no_value_after_the_first_call(case, watched, monkeypatch):
     """On the kernel that a GPU runs. The profiler sees inside custom operators, as no mode does."""
     layer, sample = case.layer(), case.sample()
     graph, x = Graph(*sample, kernel="sparse"), sample.features().requires_grad_()
-    with FlopCounterMode(display=False) if watched else nullcontext():
+    with Passing() if watched else nullcontext():
         layer(x, graph).sum().backward()
+        for name in () if watched else ("tolist", "numpy"):  # which no profiler sees
+            monkeypatch.setattr(torch.Tensor, name, lambda _, n=name: pytest.fail(n))
         with torch.profiler.profile() as profile:
             layer(x, graph).sum().backward()
     names = {event.name.partition("::")[2] for event in profile.events() if not in_product(event)}
     assert "addmm" in names and not names & {"_local_scalar_dense", "equal", "nonzero", "any"}
+
+
+class Passing(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
 
 
 def in_product(event):

@@ -130,3 +130,18 @@ def test_a_new_laplacian_is_one_class(fuse):
     expected = torch.matrix_exp(-0.7 * (a.sum(1).diag() + 0.5 * a)) @ x
     for module in (layer, torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
         assert_close(module(x, *sample[:2]), expected, 1e-6)
+
+
+def test_mistakes_in_a_new_layer_or_laplacian_are_named():
+    x = DIRECTED.features()
+    operator, before = KINDS["constant"](x, DIRECTED, node_dim=0), x.clone()
+    assert_close(apply(operator, Expansion([]), x, None, torch.ones(3)), before + 1)
+    assert torch.equal(x, before)
+    for coefficients, maps in ((torch.ones(4), None), (None, 4), (torch.ones(3), 3)):
+        with pytest.raises(ValueError, match="3 coefficients or 3 linear maps"):
+            lins = maps and [Linear(3, 3).double()] * maps
+            apply(operator, Expansion(chebyshev(2), coefficients), x, lins)
+    with pytest.raises(TypeError, match="adjust"):
+        Signless(torch.tensor(1.0))
+    with pytest.raises(TypeError, match="frozen dataclass"):
+        type("Own", (Spec,), {"__init__": print})

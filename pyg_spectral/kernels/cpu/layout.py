@@ -30,12 +30,12 @@ class CpuLayout(Layout):
         return csr
 
     def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        (ptr, col, values), width, sums = csr, x.size(1), None
+        width, sums = x.size(1), None
         if self.segments is not None:
             sums = x.new_empty(self.segments.size(1), width)
             _step(self.segments, self.segments.size(1), csr, None, x, Update(), sums)
         out = empty(x, self.shape[0], width) if out is None else out
-        _step(ptr, 1, csr, sums, x, update, out)
+        _step(csr.ptr, 1, csr, sums, x, update, out)
         return out
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:

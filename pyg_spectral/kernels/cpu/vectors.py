@@ -70,7 +70,7 @@ def count_up(_: Any, counters: Any, slot: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(builder, *args, ir.IntType(8))
+        address = _address(builder, args[0], args[1], ir.IntType(8))
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return numba.void(array, numba.int64), build

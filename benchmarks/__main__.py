@@ -7,14 +7,16 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import eigenbases, grid, out_of_core, targets
+from benchmarks import eigenbases, out_of_core, speedups, targets
 from benchmarks.graphs import Graphs
 from benchmarks.measure import machine
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
+    "speedups": lambda g: speedups.report(
+        speedups.measure(g), PAGE.parent / "images" / "speed.png"
+    ),
     "targets": targets.report,
-    "grid": lambda graphs: grid.report(grid.measure(graphs), PAGE.parent / "images" / "speed.png"),
     "eigenbases": eigenbases.report,
     "out-of-core": out_of_core.report,
 }

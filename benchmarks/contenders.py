@@ -1,6 +1,7 @@
 """Our layers and PyG's, with equal weights, each ready to be raced."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch_geometric.nn as pyg
@@ -9,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
-from benchmarks.measure import Step, training_step
+from benchmarks.measure import Step, inference_step, training_step
 from pyg_spectral import nn
 
 Contenders = dict[str, Callable[[], Step]]
@@ -30,14 +31,12 @@ def seeded(
 
 
 def on_edges(
-    layer: torch.nn.Module, x: Tensor, graph: Data, compiled: bool = False
+    layer: torch.nn.Module, x: Tensor, graph: Data, compiled: bool = False, training: bool = True
 ) -> Callable[[], Step]:
     # A copy of its own, so that each contender pays for its preparation.
     edges = [t if t is None else t.clone() for t in (graph.edge_index, graph.edge_weight)]
-    layer = layer.to(x.device)
-    return lambda: training_step(
-        torch.compile(layer, dynamic=True) if compiled else layer, x, *edges
-    )
+    layer, step = layer.to(x.device), training_step if training else inference_step
+    return lambda: step(torch.compile(layer, dynamic=True) if compiled else layer, x, *edges)
 
 
 def normalised_csr(graph: Data) -> Tensor:
@@ -50,31 +49,33 @@ def normalised_sparse_tensor(graph: Data) -> SparseTensor:
     return SparseTensor(row=index[1], col=index[0], value=weight, sparse_sizes=graph.size())
 
 
-def gcn(graph: Data, x: Tensor) -> Contenders:
-    size = x.size(-1), x.size(-1)
+def gcn(graph: Data, x: Tensor, outputs: int | None = None, training: bool = True) -> Contenders:
+    size, run = (x.size(-1), outputs or x.size(-1)), partial(on_edges, training=training)
 
     def prenormalised(build: Callable[[Data], object]) -> Step:
         layer = seeded(pyg.GCNConv, *size, normalize=False).to(x.device)
-        return training_step(layer, x, build(graph))
+        return (training_step if training else inference_step)(layer, x, build(graph))
 
     found = {
-        "ours": on_edges(seeded(nn.GCNConv, *size), x, graph),
-        "PyG": on_edges(seeded(pyg.GCNConv, *size), x, graph),
-        "PyG cached": on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph),
+        "ours": run(seeded(nn.GCNConv, *size), x, graph),
+        "PyG": run(seeded(pyg.GCNConv, *size), x, graph),
+        "PyG cached": run(seeded(pyg.GCNConv, *size, cached=True), x, graph),
         "PyG CSR": lambda: prenormalised(normalised_csr),
     }
     if WITH_TORCH_SPARSE:
         found["PyG SparseTensor"] = lambda: prenormalised(normalised_sparse_tensor)
-    found["PyG compiled"] = on_edges(seeded(pyg.GCNConv, *size, cached=True), x, graph, True)
+    found["PyG compiled"] = run(seeded(pyg.GCNConv, *size, cached=True), x, graph, True)
     return found
 
 
-def cheb(graph: Data, x: Tensor, terms: int = 4) -> Contenders:
-    size = x.size(-1), x.size(-1), terms
+def cheb(
+    graph: Data, x: Tensor, outputs: int | None = None, training: bool = True, terms: int = 4
+) -> Contenders:
+    size, run = (x.size(-1), outputs or x.size(-1), terms), partial(on_edges, training=training)
     return {
-        "ours": on_edges(seeded(nn.ChebConv, *size), x, graph),
-        "PyG": on_edges(seeded(pyg.ChebConv, *size), x, graph),
-        "PyG compiled": on_edges(seeded(pyg.ChebConv, *size), x, graph, True),
+        "ours": run(seeded(nn.ChebConv, *size), x, graph),
+        "PyG": run(seeded(pyg.ChebConv, *size), x, graph),
+        "PyG compiled": run(seeded(pyg.ChebConv, *size), x, graph, True),
     }
 
 

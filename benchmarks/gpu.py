@@ -8,20 +8,12 @@ from functools import partial
 
 import torch
 import torch_geometric.nn as pyg
-from torch import Tensor
-from torch_geometric.utils import to_undirected
 
 from benchmarks.contenders import seeded
+from benchmarks.graphs import skewed_graph
 from benchmarks.measure import race, table, training_step
 from benchmarks.targets import HEADER, appnp_twin, ratio
 from pyg_spectral import Graph, nn
-
-
-def skewed_graph(edges: int, nodes: int, device: str) -> Tensor:
-    """Random edges, with one end drawn so that a few nodes are hubs."""
-    ends = torch.rand(2, edges // 2, dtype=torch.float64, device=device)
-    ends[0] **= 3
-    return to_undirected((ends * nodes).long(), num_nodes=nodes)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The benchmark's real graphs, read from a scratch copy of the data folder."""
+"""The benchmark's graphs. Real ones are read from a scratch copy of the data folder."""
 
 import shutil
 import tempfile
@@ -16,7 +16,13 @@ EDGE_LISTS = {
     "New York": ("road_ny/raw/NY.gr.xz", None),
     "Florida": ("road_fla/raw/FLA.gr.xz", None),
 }
-NAMES = "Cora", "PubMed", "Tolokers", "Twitter", "New York", "Florida", "PROTEINS", "Los-loop"
+
+
+def skewed_graph(edges: int, nodes: int, device: str) -> torch.Tensor:
+    """Random edges, with one end drawn so that a few nodes are hubs."""
+    ends = torch.rand(2, edges // 2, dtype=torch.float64, device=device)
+    ends[0] **= 3
+    return to_undirected((ends * nodes).long(), num_nodes=nodes)
 
 
 class Graphs:
@@ -37,6 +43,10 @@ class Graphs:
         graphs = self.proteins()[torch.randperm(1113, generator=torch.Generator().manual_seed(0))]
         return [Batch.from_data_list(graphs[i : i + 64]) for i in range(0, 1024, 64)]
 
+    def mutag_batches(self) -> list[Batch]:
+        graphs = TUDataset(self._copy("MUTAG"), "MUTAG")
+        return [Batch.from_data_list(graphs[i : i + 32]) for i in range(0, 160, 32)]
+
     def _load(self, name: str) -> Data:
         weight = None
         if name in EDGE_LISTS:
@@ -48,6 +58,11 @@ class Graphs:
             index, weight = dense_to_sparse(torch.from_numpy(dense).float())
         elif name == "PROTEINS":
             index = self.protein_batches()[0].edge_index
+        elif name == "Hubs":
+            torch.manual_seed(0)
+            index = skewed_graph(400_000, 50_000, "cpu")
+        elif name == "Cliques":
+            index = torch.block_diag(*[1 - torch.eye(40)] * 100).nonzero().T
         elif name == "Tolokers":
             index = HeterophilousGraphDataset(self._copy("tolokers"), name)[0].edge_index
         else:

@@ -27,7 +27,7 @@ class Result(NamedTuple):
 
     def over(self, other: "Result") -> float:
         """The ratio of times, taken within each round so that slow moments cancel."""
-        return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=True))
+        return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=False))
 
 
 def status_bytes(field: str) -> int:
@@ -73,10 +73,12 @@ def race(
         if seconds < 1 or "compiled" in name or "triton" in name:
             steps[name]()  # a cached layer compiles once more, at its second call
             seconds = timed(steps[name])
-        repeats[name] = max(1, int(0.12 / seconds))
+        repeats[name] = max(1, int(0.06 / seconds))
     times = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
+            if len(times[name]) >= 2 and times[name][-1] > 0.5:  # slow steps vary little
+                continue
             if repeats[name] > 1:
                 step()  # the previous contender has emptied the caches
             times[name].append(timed(step, repeats[name]))
@@ -84,15 +86,22 @@ def race(
 
 
 def training_step(layer: Callable[..., Tensor], x: Tensor, *graph: object) -> Step:
-    """Forward and backward, with gradients for the features and all parameters."""
-    leaves = [x, *layer.parameters(), *(t for t in graph if getattr(t, "requires_grad", 0) is True)]
+    """Forward and backward, with gradients for all parameters, and for inputs that ask for one."""
+    leaves = [t for t in (x, *layer.parameters(), *graph) if getattr(t, "requires_grad", 0) is True]
+    direction = x.detach()
 
     def step() -> Tensor:
+        nonlocal direction
         out = layer(x, *graph)
-        torch.autograd.grad(out, leaves, x.detach())
+        direction = direction if direction.shape == out.shape else torch.randn_like(out)
+        torch.autograd.grad(out, leaves, direction)
         return out
 
     return step
+
+
+def inference_step(layer: Callable[..., Tensor], x: Tensor, *graph: object) -> Step:
+    return torch.no_grad()(lambda: layer(x, *graph))
 
 
 def table(header: list[str], rows: list[list[object]]) -> str:

@@ -1,7 +1,7 @@
 """Each speed and memory target, beside its measured figure."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import cycle
 from typing import NamedTuple
@@ -10,26 +10,20 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.data import Batch, Data
-from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge
 from tqdm.auto import tqdm
 
 from benchmarks.contenders import (
-    SPARSE_PEERS,
     cheb,
     features,
     gcn,
     on_edges,
     only,
     seeded,
-    sparse_appnp,
 )
 from benchmarks.graphs import Graphs
 from benchmarks.measure import Result, Step, milliseconds, race, table, training_step
 from pyg_spectral import convert, filters, nn
-from pyg_spectral.graph.prepare import prepare
-from pyg_spectral.graph.specs import Laplacian
-from pyg_spectral.kernels.update import Update
 
 
 class Target(NamedTuple):
@@ -64,77 +58,19 @@ def appnp_twin(degree: int = 10) -> nn.FilterProp:
     return nn.FilterProp(filters.Chebyshev(degree, init=response))
 
 
-def drop_ins(graphs: Graphs) -> Iterator[Target]:
-    for name, goals in (("Twitter", (25, 3, 25)), ("PubMed", (2.5, 1.5, 3))):
-        graph = graphs.get(name)
-        x = features(graph, 64)
-        found = race(only(gcn(graph, x), "ours", "PyG cached", *SPARSE_PEERS))
-        ours, cached = found["ours"], found["PyG cached"]
-        yield ratio("PyG's cached `GCNConv` / ours", name, cached, ours, least=goals[0])
-        peer = min((p for p in SPARSE_PEERS if p in found), key=lambda p: found[p].seconds)
-        yield ratio(f"`GCNConv`, {peer} / ours", name, found[peer], ours, least=goals[1])
-        chebs = race(only(cheb(graph, x), "ours", "PyG"), 3 if name == "Twitter" else 7)
-        yield ratio(
-            "PyG's `ChebConv(K=4)` / ours", name, chebs["PyG"], chebs["ours"], least=goals[2]
-        )
-        if name == "Twitter":
-            for layer, top, bottom in (
-                ("GCNConv", cached, ours),
-                ("ChebConv", chebs["PyG"], chebs["ours"]),
-            ):
-                figures = f"{top.peak / 1e6:,.0f} / {bottom.peak / 1e6:,.0f} MB"
-                yield Target(
-                    f"Peak memory, PyG's `{layer}` / ours",
-                    name,
-                    figures,
-                    top.peak / bottom.peak,
-                    10,
-                )
+def memory_and_batches(graphs: Graphs) -> Iterator[Target]:
+    graph = graphs.get("Twitter")
+    x = features(graph, 64)
+    for layer, make, peer in (("GCNConv", gcn, "PyG cached"), ("ChebConv", cheb, "PyG")):
+        ours, theirs = race(only(make(graph, x), "ours", peer), 1).values()
+        figures = f"{theirs.peak / 1e6:,.0f} / {ours.peak / 1e6:,.0f} MB"
+        what = f"Peak memory, PyG's `{layer}` / ours"
+        yield Target(what, "Twitter", figures, theirs.peak / ours.peak, 10)
 
     graph = graphs.get("Los-loop")
-    found = race(only(cheb(graph, features(graph, 32, 32, 12), 3), "ours", "PyG"))
+    found = race(only(cheb(graph, features(graph, 32, 32, 12), terms=3), "ours", "PyG"))
     what = "PyG's `ChebConv(K=3)` / ours, `x` of `[32, 12, 207, 32]`"
     yield ratio(what, "Los-loop", found["PyG"], found["ours"], least=10)
-
-
-def bare_products(graph: Data, x: Tensor) -> dict[str, Callable[[], Step]]:
-    """Twenty products and nothing else: into fresh tensors, and into a reused one."""
-    matrix = prepare(graph.edge_index, None, len(x), Laplacian()).matrix(x.dtype)
-    (ptr, col, values), x, out = matrix.csr(False), x.detach(), torch.empty_like(x)
-
-    def fresh() -> Tensor:
-        return torch.nn.functional.embedding_bag(
-            col, x, ptr, mode="sum", per_sample_weights=values, include_last_offset=True
-        )
-
-    def twenty(product: Callable[[], Tensor]) -> Tensor:
-        for _ in range(19):
-            product()
-        return product()
-
-    return {
-        "fresh": lambda: lambda: twenty(fresh),
-        "reused": lambda: lambda: twenty(lambda: matrix.step(x, Update(), False, out)),
-    }
-
-
-def learnable_filter(graphs: Graphs) -> Iterator[Target]:
-    for name, speedup, overhead in (("Twitter", 50, 1.6), ("PubMed", 8, 3), ("New York", 0, 4)):
-        graph = graphs.get(name)
-        x = features(graph, 64)
-        ours = {"ours": on_edges(appnp_twin(), x, graph)}
-        if speedup:
-            appnp = on_edges(pyg.APPNP(10, 0.1, cached=True), x, graph)
-            found = race(ours | {"APPNP": appnp}, 3)
-            what = "Cached `APPNP(K=10)` / learnable Chebyshev filter of degree 10"
-            yield ratio(what, name, found["APPNP"], found["ours"], least=speedup)
-        if speedup and WITH_TORCH_SPARSE:
-            found = race(ours | {"APPNP": sparse_appnp(graph, x)})
-            what = "`APPNP(K=10)` on a pre-normalised SparseTensor / that filter"
-            yield ratio(what, name, found["APPNP"], found["ours"], least=1)
-        found = race(ours | bare_products(graph, x), agree=False)
-        bare = min(found["fresh"], found["reused"], key=lambda result: result.seconds)
-        yield ratio("That filter / its 20 bare products", name, found["ours"], bare, most=overhead)
 
 
 def new_graphs(graphs: Graphs) -> Iterator[Target]:
@@ -143,9 +79,10 @@ def new_graphs(graphs: Graphs) -> Iterator[Target]:
         Data(edge_index=dropout_edge(pubmed.edge_index, 0.2)[0], num_nodes=pubmed.num_nodes)
         for _ in range(4)
     ]
-    for name, stream in (
-        ("PROTEINS batches", graphs.protein_batches()),
-        ("PubMed, edge dropout", thinned),
+    for name, stream, deep_goal in (
+        ("MUTAG batches", graphs.mutag_batches(), 2),
+        ("PROTEINS batches", graphs.protein_batches(), 2),
+        ("PubMed, edge dropout", thinned, 3),
     ):
         inputs = [(features(graph, 64), graph.edge_index) for graph in stream]
 
@@ -166,7 +103,7 @@ def new_graphs(graphs: Graphs) -> Iterator[Target]:
             return step
 
         for layer, options in (("GCNConv", ()), ("ChebConv", (3,))):
-            for depth, goal in ((1, 1), (3, 1.5)):
+            for depth, goal in ((1, 1), (3, deep_goal)):
                 sides = {"ours": getattr(nn, layer), "PyG": getattr(pyg, layer)}
                 found = race(
                     {k: partial(contender, v, options, depth) for k, v in sides.items()}, 7
@@ -249,7 +186,7 @@ def scaling(graphs: Graphs) -> Iterator[Target]:
 
 
 def report(graphs: Graphs) -> str:
-    groups = drop_ins, learnable_filter, new_graphs, learned_weights, compiled, scaling
+    groups = memory_and_batches, new_graphs, learned_weights, compiled, scaling
     return table(
         HEADER, [target.row() for group in tqdm(groups, leave=False) for target in group(graphs)]
     )

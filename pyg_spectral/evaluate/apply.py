@@ -10,12 +10,13 @@ from torch_geometric.nn import Linear
 from pyg_spectral._compat import is_view
 from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import check_linear, transform, transform_all
+from pyg_spectral.evaluate.linear import as_type, check_linear, multiply, transform
 from pyg_spectral.evaluate.precision import at_precision, narrowed, precision
-from pyg_spectral.evaluate.recurrence import clenshaw, stepwise, terms
+from pyg_spectral.evaluate.recurrence import clenshaw, stepwise
 from pyg_spectral.evaluate.series import series
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
+from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 
@@ -42,19 +43,29 @@ def apply(
         out = _with_matrices(operator, expansion, x, lins, free)
     elif weight is None:
         out = _with_numbers(operator, expansion, x)
-    elif free and _is_shared(expansion) and _widens(lins[0], x):
-        out = transform(lins[0], _with_numbers(operator, expansion, x), dtype)
+    elif not free:
+        out = _with_numbers(operator, expansion, transform(weight, x, dtype))
     else:
-        out = _with_numbers(operator, expansion, transform(lins[0], x, dtype))
+        matrix = weight.weight
+        if _is_shared(expansion) and x.layout == torch.strided and x.size(-1) < matrix.size(0):
+            out = multiply(matrix, _with_numbers(operator, expansion, x), dtype, bias)
+            bias = None
+        elif expansion.coefficients is None and expansion.recurrence and x.dim() == 2:
+            # The last step adds the bias as it goes.
+            out = _with_numbers(operator, expansion, multiply(matrix, x, dtype), bias)
+            bias = None
+        else:
+            out = _with_numbers(operator, expansion, multiply(matrix, x, dtype))
     # A hook, a compiler or a checkpoint may have kept the tensor.
-    return finish(out, bias, dtype, owned=free and not (out is x or is_watched() or is_view(out)))
+    owned = bias is not None and free and not (out is x or is_watched() or is_view(out))
+    return finish(out, bias, dtype, owned)
 
 
 def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = False) -> Tensor:
     """Add the bias, and return to the features' type. An `owned` tensor is reused."""
     if bias is not None:
         out = out.add_(bias) if owned else out + bias
-    return out.to(dtype).contiguous()
+    return as_type(out, dtype).contiguous()
 
 
 def _check_counts(expansion: Expansion, weight: Weight) -> None:
@@ -69,18 +80,20 @@ def _is_shared(expansion: Expansion) -> bool:
     return expansion.coefficients is None or expansion.coefficients.dim() == 1
 
 
-def _widens(lin: Linear, x: Tensor) -> bool:
-    return x.layout == torch.strided and x.size(-1) < lin.weight.size(0)
-
-
-def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:
-    x = densified(x).to(working_dtype(x.dtype))
-    if expansion.coefficients is None:
-        *_, last = terms(operator.step, expansion.recurrence, x)
-        return last
-    return _mixed(
-        operator, expansion, Numbers(expansion.as_bank().to(x.device), expansion.merges), x
-    )
+def _with_numbers(
+    operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    x = as_type(densified(x), working_dtype(x.dtype))
+    if expansion.coefficients is not None:
+        mixer = Numbers(expansion.as_bank().to(x.device), expansion.merges)
+        return _mixed(operator, expansion, mixer, x)
+    previous = None
+    for k, (a, b, c) in enumerate(expansion.recurrence, 1):
+        term = (
+            as_type(bias, x.dtype) if bias is not None and k == len(expansion.recurrence) else None
+        )
+        previous, x = x, operator.step(x, Update(a, b, c, previous, term))
+    return x
 
 
 def _with_matrices(
@@ -90,11 +103,12 @@ def _with_matrices(
     # Where all the results together are narrow, one pass over `x` beats one for each term.
     if free and (x.layout != torch.strided or len(lins) * lins[0].weight.size(0) <= x.size(-1)):
         wide = _precision(operator, expansion, x)
-        parts = [part.to(wide) for part in transform_all(lins, x, given)]
+        together = multiply(torch.cat([lin.weight for lin in lins]), x, given)
+        parts = as_type(together, wide).chunk(len(lins), dim=-1)
         out = clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None))
     elif free:
         weights = torch.stack([lin.weight for lin in lins])
-        out = _mixed(operator, expansion, Matrices(weights), x.to(dtype))
+        out = _mixed(operator, expansion, Matrices(weights), as_type(x, dtype))
     else:
         out = stepwise(
             operator.step,
@@ -109,7 +123,7 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
     """`Σ P_k mix(k, x)`: as one node of autograd where the operator allows, or step by step."""
     whole = len(expansion.recurrence) > 0
     late = whole and torch.compiler.is_compiling() and operator.source.is_fixed()
-    wide = x if late else x.to(_precision(operator, expansion, x))
+    wide = x if late else as_type(x, _precision(operator, expansion, x))
     product = operator.fixed(wide.dtype) if whole else None
     if product is None:
         mixer = mixer._replace(values=mixer.values.to(wide.dtype))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_spectral.kernels.dense import linear_into, weight_gradient
+
 
 class Numbers(NamedTuple):
     """`[terms, bank, channels or 1]`. It gives an output for each member; transposed, one sum."""
@@ -55,11 +57,10 @@ class Matrices(NamedTuple):
         return x @ self._right(k)
 
     def mix_into(self, out: Tensor, k: int, x: Tensor, add: bool) -> None:
-        out.addmm_(x, self._right(k), beta=int(add))
+        linear_into(out, x, self._right(k).T, add)
 
     def gradient(self, x: Tensor, grad: Tensor) -> Tensor:
-        left, right = (x, grad) if self.transposed else (grad, x)
-        return left.new_empty(self.values.shape[1:]).addmm_(left.T, right, beta=0)
+        return weight_gradient(x, grad) if self.transposed else weight_gradient(grad, x)
 
     def _right(self, k: int) -> Tensor:
         return self.values[k] if self.transposed else self.values[k].T

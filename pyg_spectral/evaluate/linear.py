@@ -1,16 +1,15 @@
 """A layer's linear maps, of dense or sparse features."""
 
-from collections.abc import Sequence
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter
 from torch_geometric.nn import Linear
 
 from pyg_spectral._compat import has_global_hooks, has_hooks
 from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.formats import checked_entries
+from pyg_spectral.kernels.dense import linear
 from pyg_spectral.operators.modes import needs_plain_ops
 from pyg_spectral.operators.product import Product
 
@@ -53,21 +52,22 @@ def is_plain(lin: Linear) -> bool:
 
 def transform(lin: Linear, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
-    if x.layout == torch.strided:
-        return lin(x.to(dtype)).to(working_dtype(dtype))
     if is_plain(lin) and not needs_plain_ops():
-        return transform_all([lin], x, dtype)[0]
-    return transform(lin, x.to_dense(), dtype)
+        return multiply(lin.weight, x, dtype)
+    return as_type(lin(as_type(densified(x), dtype)), working_dtype(dtype))
 
 
-def transform_all(lins: Sequence[Linear], x: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    """Plain linear maps of one input, in one pass over it."""
-    weight = torch.cat([lin.weight for lin in lins])
+def multiply(weight: Tensor, x: Tensor, dtype: torch.dtype, bias: Tensor | None = None) -> Tensor:
+    """`transform` for a plain map."""
+    wide = working_dtype(dtype)
     if x.layout == torch.strided:
-        out = F.linear(x.to(dtype), weight).to(working_dtype(dtype))
-    else:
-        out = _as_product(x, working_dtype(dtype)) @ weight.T.to(working_dtype(dtype))
-    return [out] if len(lins) == 1 else list(out.chunk(len(lins), dim=-1))
+        return as_type(linear(as_type(x, dtype), weight, bias), wide)
+    out = _as_product(x, wide) @ weight.T.to(wide)
+    return out if bias is None else out + bias
+
+
+def as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # even a `to` that does nothing takes its time
 
 
 @torch.compiler.disable

@@ -1,5 +1,7 @@
 """The block-diagonal matrix of eigenvectors, in memory proportional to its blocks."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch_geometric.utils import cumsum
@@ -10,6 +12,19 @@ from pyg_spectral.operators.modes import needs_plain_ops
 from pyg_spectral.operators.product import Product
 
 _DENSE_ENTRIES = 1 << 14  # a smaller block does not repay a matrix product of its own
+
+
+class _InAnyType(NamedTuple):
+    """What a product's handle owns."""
+
+    pattern: Pattern
+    values: Tensor
+    made: dict[torch.dtype, Matrix]
+
+    def matrix(self, dtype: torch.dtype) -> Matrix:
+        if dtype not in self.made:
+            self.made[dtype] = Matrix(self.pattern, self.values.to(dtype))
+        return self.made[dtype]
 
 
 class Blocks:
@@ -36,13 +51,10 @@ class Blocks:
         width = widths[block]
         row = within // width
         self.rest_values = vectors[starts[block] + within]
-        pattern = Pattern(
-            cumsum(heights)[block] + row,
-            cumsum(widths)[block] + within - row * width,
-            (int(heights.sum()), int(widths.sum())),
-        )
-        self.rest_row, self.rest_col = pattern.row, pattern.col
-        self.rest = to_handle(Matrix(pattern, self.rest_values))
+        index = cumsum(widths)[block] + within - row * width, cumsum(heights)[block] + row
+        pattern = Pattern(torch.stack(index), (int(heights.sum()), int(widths.sum())))
+        self.rest_col, self.rest_row = pattern.index
+        self.rest = to_handle(_InAnyType(pattern, self.rest_values, {}))
 
     def multiply(self, x: Tensor, transposed: bool) -> Tensor:
         """`U x` or `Uᵀ x`, for `x` of shape `[modes or nodes, columns]`."""

@@ -18,7 +18,7 @@ class Entries(NamedTuple):
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """Sums run in at least float32."""
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype == torch.float32 else torch.promote_types(dtype, torch.float32)
 
 
 def sum_at(index: Tensor, values: Tensor, size: int) -> Tensor:

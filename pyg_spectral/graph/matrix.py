@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_spectral.graph.checks import violated, without_waiting
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, with_diagonal
-from pyg_spectral.graph.specs import Spec, has_no_negative_weight
+from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weight
 from pyg_spectral.graph.symmetry import scrambled
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.operators.base import Bounds, Number
@@ -102,9 +102,12 @@ class GraphMatrix:
 
     def matrix(self, dtype: torch.dtype) -> Matrix:
         key = self.spec, self.reverse, self.scale, self.shift, dtype
-        return from_handle(self.prepared).once(
-            key, lambda: Matrix(self.pattern, self.values(dtype))
-        )
+        return from_handle(self.prepared).once(key, self._build, dtype)
+
+    def _build(self, dtype: torch.dtype) -> Matrix:
+        affine = cast(float, self.scale), self.shift
+        values = compiled_values(self.spec, self.edges, self.reverse, affine, dtype)
+        return Matrix(self.pattern, self.values(dtype) if values is None else values)
 
     def bounds(self) -> Bounds:
         if self.adjust is not None:
@@ -125,7 +128,7 @@ class GraphMatrix:
             return has_no_negative_weight(self.edges)
         if self.edges.edge_weight is None or isinstance(self.prepared, Tensor):
             return self.edges.edge_weight is None
-        return from_handle(self.prepared).once("signs", lambda: has_no_negative_weight(self.edges))
+        return from_handle(self.prepared).once("signs", has_no_negative_weight, self.edges)
 
     def skew(self) -> Number:
         return self._facts("skew", 1)[0]

@@ -12,6 +12,7 @@ from pyg_spectral.graph.checks import readable
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
 from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.kernels.cpu.graphs import normalized_values
 from pyg_spectral.operators.base import Bounds, Number
 from pyg_spectral.operators.modes import is_readable
 
@@ -146,6 +147,20 @@ class SenderLaplacian(Laplacian):
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         same = self.normalization == "rw" or edges.full_degree is not None
         return super().entries(edges if same else edges.flipped(), dtype)
+
+
+def compiled_values(
+    spec: Spec, edges: Edges, reverse: bool, affine: tuple[float, float], dtype: torch.dtype
+) -> Tensor | None:
+    """`GraphMatrix.values` in one compiled call, for the specs above on a prepared CPU graph."""
+    index, weight, nodes, full_degree = edges
+    if not isinstance(spec, Adjacency | Laplacian) or type(spec).__module__ != __name__:
+        return None
+    if not index.is_cpu or full_degree is not None or spec.keeps_edges():
+        return None
+    flipped = reverse != (type(spec) is SenderLaplacian and spec.normalization != "rw")
+    options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian)
+    return normalized_values(index, weight, nodes, dtype, options, flipped, affine)
 
 
 def has_no_negative_weight(edges: Edges) -> bool:

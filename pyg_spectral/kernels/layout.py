@@ -1,7 +1,7 @@
 """What a kernel has to provide."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,28 +9,33 @@ from torch import Tensor
 from pyg_spectral.kernels.update import Update
 
 
-class Csr(NamedTuple):
-    ptr: Tensor
-    col: Tensor
-    values: Tensor
-
-
 class Layout(ABC):
-    """The positions of a sparse matrix's entries, as one kernel holds them.
+    """The positions of the first `count` entries of a `Pattern`, as one kernel holds them.
 
     Indices arrive checked, in any order, and may repeat. Dense operands are
     contiguous matrices of float32 or float64.
     """
 
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
-        self.row, self.col, self.shape = row, col, shape
+    __slots__ = "index", "count", "rows", "columns", "transposed"
+
+    def __init__(self, index: Tensor, count: int, shape: tuple[int, int], transposed: bool) -> None:
+        self.index, self.count, self.transposed = index, count, transposed
+        self.rows, self.columns = shape[::-1] if transposed else shape
+
+    def row_and_col(self) -> tuple[Tensor, Tensor]:
+        first, second = self.index.as_strided((2, self.count), self.index.stride())
+        return (first, second) if self.transposed else (second, first)
 
     @abstractmethod
-    def arrange(self, values: Tensor) -> Csr:
-        """The matrix with these values, one for each entry, sorted by row."""
+    def arrange(self, values: Tensor) -> Any:
+        """The matrix with these values, one for each entry, in the form that `step` takes."""
+
+    def same(self, arranged: Any, other: Any) -> bool:
+        """Whether both are one matrix, to be kept once. On a GPU, finding out would wait."""
+        return False
 
     @abstractmethod
-    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+    def step(self, arranged: Any, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
         """The update, in `out` if given, which may be `update.previous` but not `x`."""
 
     @abstractmethod

@@ -2,11 +2,12 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.layout import Csr, Layout
+from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
 # torch warns that its sparse tensors are in beta, but the user has made none.
@@ -14,24 +15,26 @@ _quietly = partial(warnings.catch_warnings, action="ignore", category=UserWarnin
 
 
 class SparseLayout(Layout):
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
-        super().__init__(row, col, shape)
+    def __init__(self, *pattern: Any) -> None:
+        super().__init__(*pattern)
+        row, col = self.row_and_col()
         # torch's CSR wants distinct, sorted columns, so repeats share a slot.
-        width = max(shape[1], 1)
+        width = max(self.columns, 1)
         keys, slot = torch.unique(row.long() * width + col, return_inverse=True)
-        starts = torch.arange(shape[0] + 1, device=row.device) * width
+        starts = torch.arange(self.rows + 1, device=row.device) * width
         self.ptr = torch.searchsorted(keys, starts).to(row.dtype)
         self.sorted_col = (keys % width).to(row.dtype)
         self.slot = slot.to(row.dtype)
 
-    def arrange(self, values: Tensor) -> Csr:
-        summed = values.new_zeros(len(self.sorted_col)).index_add_(0, self.slot, values)
-        return Csr(self.ptr, self.sorted_col, summed)
+    def arrange(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.sorted_col)).index_add_(0, self.slot, values)
 
-    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        out = x.new_empty(self.shape[0], x.size(1)) if out is None else out
-        start, c = (out, 0.0) if update.previous is None else (update.previous, update.c)
-        torch.addmm(start, self._csr(csr.values), x, beta=c, alpha=update.a, out=out)
+    def step(self, arranged: Tensor, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        out = x.new_empty(self.rows, x.size(1)) if out is None else out
+        start, c = (
+            (out, 0.0) if update.previous is None or update.c == 0 else (update.previous, update.c)
+        )
+        torch.addmm(start, self._csr(arranged), x, beta=c, alpha=update.a, out=out)
         return update.harvest(update._replace(a=1.0, c=0.0).finish(out, x, out))
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
@@ -43,5 +46,5 @@ class SparseLayout(Layout):
     def _csr(self, values: Tensor) -> Tensor:
         with _quietly():
             return torch.sparse_csr_tensor(
-                self.ptr, self.sorted_col, values, self.shape, check_invariants=False
+                self.ptr, self.sorted_col, values, (self.rows, self.columns), check_invariants=False
             )

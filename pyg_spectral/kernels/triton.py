@@ -10,11 +10,16 @@ import triton.language as tl
 from torch import Tensor
 from torch_geometric.utils import cumsum
 
-from pyg_spectral.kernels.layout import Csr, Layout
+from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
 SEGMENT = 128  # a longer row is a hub, and is split between programs
 _TILE = 2048
+
+
+class Csr(NamedTuple):
+    col: Tensor
+    values: Tensor
 
 
 class Work(NamedTuple):
@@ -32,15 +37,16 @@ def _by_length(start: Tensor, length: Tensor, is_hub: Tensor) -> Work:
 
 
 class TritonLayout(Layout):
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
-        super().__init__(row, col, shape)
+    def __init__(self, *pattern: Any) -> None:
+        super().__init__(*pattern)
+        row, col = self.row_and_col()
         self.order = row.argsort(stable=True).to(row.dtype)
         self.sorted_col = col.index_select(0, self.order)
-        length = torch.bincount(row, minlength=shape[0])
+        length = torch.bincount(row, minlength=self.rows)
         self.ptr = cumsum(length)
 
         # With segments of √length, neither of a hub's two sums is long.
-        size = max(SEGMENT, math.isqrt(int(length.max()) if shape[0] else 0))
+        size = max(SEGMENT, math.isqrt(int(length.max()) if self.rows else 0))
         is_hub = length > size
         count = (length + size - 1) // size * is_hub
         first, owner = cumsum(count)[:-1], torch.repeat_interleave(count)
@@ -48,28 +54,28 @@ class TritonLayout(Layout):
         self.segments = _by_length(
             self.ptr[owner] + offset, (length[owner] - offset).clamp(max=size), ~is_hub[owner]
         )
-        self.rows = _by_length(
+        self.whole_rows = _by_length(
             torch.where(is_hub, first, self.ptr[:-1]), torch.where(is_hub, count, length), is_hub
         )
 
     def arrange(self, values: Tensor) -> Csr:
-        return Csr(self.ptr, self.sorted_col, values.index_select(0, self.order))
+        return Csr(self.sorted_col, values.index_select(0, self.order))
 
-    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        partial = x
+    def step(self, arranged: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        csr, partial = arranged, x
         if len(self.segments.row):
             partial = x.new_empty(len(self.segments.row), x.size(1))
             _launch(self.segments, csr, x, x, Update(), partial)
-        out = x.new_empty(self.shape[0], x.size(1)) if out is None else out
-        _launch(self.rows, csr, x, partial, update, out)
+        out = x.new_empty(self.rows, x.size(1)) if out is None else out
+        _launch(self.whole_rows, csr, x, partial, update, out)
         return update.harvest(out)
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
-        count, width = len(self.row), left.size(1)
+        count, width = self.count, left.size(1)
         out, (entries, columns) = left.new_empty(count), _tile(width)
         with _on_device_of(left):
             _entry_products_kernel[(triton.cdiv(count, entries),)](
-                self.row, self.col, left, right, out, count, width, entries, columns
+                *self.row_and_col(), left, right, out, count, width, entries, columns
             )
         return out
 
@@ -87,6 +93,8 @@ def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
 def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, out: Tensor) -> None:
     a, b, c, previous, term, coefficient = update[:6]
     count, width = len(work.row), x.size(1)
+    previous = previous if c else None
+    term = None if term is None else term.expand_as(out).contiguous()
     rows, columns = _tile(width)
     with _on_device_of(x):
         _step_kernel[triton.cdiv(count, rows), triton.cdiv(width, columns)](

@@ -5,7 +5,6 @@ from typing import Any, Optional
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import spmm
@@ -17,8 +16,17 @@ OptInt = Optional[int]  # noqa: UP045 (PyG's inspector cannot read `int | None`)
 _STAGES = "propagate", "message", "aggregate", "update", "message_and_aggregate"
 
 
+def _stages_of(kind: Any) -> tuple[Any, ...]:
+    return kind.propagate, kind.message, kind.aggregate, kind.update, kind.message_and_aggregate
+
+
 class SpectralLayer(GenericMessagePassing):
     node_dim: int
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("pyg_spectral."):
+            cls._own_stages = _stages_of(cls)
 
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
@@ -31,20 +39,13 @@ class SpectralLayer(GenericMessagePassing):
             and self._sums()
             and not (self.explain or self.decomposed_layers > 1)
             and not (has_message_hooks(self) or has_hooks(self.aggr_module))
-            and not any(self._overrides(stage) for stage in _STAGES)
+            and _stages_of(type(self)) == self._own_stages
+            and self.__dict__.keys().isdisjoint(_STAGES)
             and not needs_plain_ops()
         )
 
     def _sums(self) -> bool:
         return type(self.aggr_module) is SumAggregation and self.aggr in ("add", "sum")
-
-    def _overrides(self, name: str) -> bool:
-        if name in self.__dict__:
-            return True
-        for owner in type(self).__mro__:
-            if name in owner.__dict__:
-                return not (owner is MessagePassing or owner.__module__.startswith("pyg_spectral."))
-        return False
 
     def _fused(self, convolve: Any, x: Tensor) -> Tensor:
         """Call `message_and_aggregate` as `propagate` would, had it known the operator."""

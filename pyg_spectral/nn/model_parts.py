@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.evaluate.linear import check_weight, transform_all
+from pyg_spectral.evaluate.linear import check_weight, multiply
 from pyg_spectral.filters.base import reset_within
 from pyg_spectral.graph.features import densified, read_features
 from pyg_spectral.nn.sparse_dropout import dropout
@@ -33,9 +33,9 @@ class Encoder(Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         check_weight(self.weight, x)
-        if x.layout == torch.strided or needs_plain_ops():
+        if needs_plain_ops():
             return super().forward(densified(x)).to(x.dtype)
-        return (transform_all([self], x, x.dtype)[0] + self.bias).to(x.dtype)
+        return multiply(self.weight, x, x.dtype, self.bias).to(x.dtype)
 
 
 class Activation(torch.nn.Module):

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pyg_spectral import _compat
 
+_TENSORS = {Tensor, torch.nn.Parameter}
+
 
 def needs_plain_ops() -> bool:
     """Whether a tracer or a function transform has to see every tensor operation."""
@@ -40,13 +42,14 @@ def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
-def is_watched(*arguments: object) -> bool:
+def is_watched(*arguments: Any) -> bool:
     """Whether work on these has to pass torch's dispatcher, for a compiler, mode or wrapper."""
     if torch.compiler.is_compiling() or _compat.dispatch_modes():
         return True
     for argument in arguments:
-        if isinstance(argument, Tensor) and (
-            has_shape_only(argument) or not _compat.has_storage(argument)
-        ):
+        kind = type(argument)
+        if kind is _compat.FakeTensor:
+            return True
+        if kind in _TENSORS and (argument.is_meta or not _compat.has_storage(argument)):
             return True
     return False

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
@@ -45,7 +46,10 @@ class Product(NamedTuple):
             term = term * coefficient
         flat = [t if t is None or x.dim() == 2 else t.flatten(1) for t in (x, previous, term)]
         tensors = self.handle, self.values, flat[0], None if c == 0 else flat[1], flat[2]
-        out = _Step.apply(*tensors, a, b, c, self.transposed, self.shape[0])
+        if torch.is_grad_enabled():
+            out = _Step.apply(*tensors, a, b, c, self.transposed, self.shape[0])
+        else:
+            out = _step(self.handle, *tensors[2:], a, b, c, self.transposed, self.shape[0])
         return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 
@@ -101,8 +105,9 @@ class _EntryProducts(torch.autograd.Function):
 # The transpose is sorted only in the backward pass, so these two keep copies.
 @opaque(blank_handle)
 def _gather(row: Tensor, col: Tensor, values: Tensor, rows: int, columns: int) -> Tensor:
-    row, col = (index.clone() if index.dtype == torch.int32 else index for index in (row, col))
-    matrix: Handle = Matrix(Pattern(row, col, (rows, columns)), values.clone())
+    index = row.new_empty(2, len(row), dtype=index_dtype(max(len(row), rows, columns) + 1))
+    index[0], index[1] = col, row
+    matrix: Handle = Matrix(Pattern(index, (rows, columns)), values.clone())
     return matrix
 
 
@@ -133,5 +138,5 @@ def _step(
 def _entry_products(handle: Tensor, left: Tensor, right: Tensor, count: int) -> Tensor:
     if count == 0 or left.size(1) == 0:
         return left.new_zeros(count)
-    layout = from_handle(handle).pattern.layout(False)
+    layout = from_handle(handle).pattern.layout(False, count)
     return layout.entry_products(left.contiguous(), right.contiguous())

@@ -40,10 +40,10 @@ def test_every_form_of_step(kernel, dtype, error, width):
     row, col = torch.randint(1, 19, (2, 60), device=device)
     row[:25], col[35:] = 3, 5  # a hub each way, repeated entries, and empty first and last rows
     values = torch.randn(60, dtype=dtype, device=device)
-    matrix = Matrix(Pattern(row, col, (20, 20), name), values)
+    matrix = Matrix(Pattern(torch.stack([col, row]), (20, 20), name), values)
     dense = values.new_zeros(20, 20).index_put_((row, col), values, accumulate=True).double()
     x, previous, term = torch.randn(3, 20, width, dtype=dtype, device=device)
-    summands = [(None, None), (term, None), (term, term[0, :1]), (term, term[1])]
+    summands = [(None, None), (term, None), (term, term[0, :1]), (term, term[1]), (term[2], None)]
     numbers = [(1.0, 0.0, 0.0), (2.0, 0.0, -1.0), (0.3, -0.7, 0.1)]
     for number, ((a, b, c), (summand, coefficient)) in enumerate(
         itertools.product(numbers, summands)
@@ -60,7 +60,7 @@ def test_every_form_of_step(kernel, dtype, error, width):
         )
         assert_close(total, term + share * expected, error)
         assert_close(dot, (expected * previous).sum(0).sum_to_size(dot.shape), 30 * error)
-    products = matrix.pattern.layout(False).entry_products(x, term)
+    products = matrix.pattern.layout(False, 60).entry_products(x, term)
     assert_close(products, (x[row] * term[col]).sum(1), error)
 
 
@@ -108,17 +108,17 @@ def test_offsets_past_two_to_the_31():
     rows, width = 2**21 + 2, 1024
     x = torch.empty(rows, width)
     x[0], x[-1] = 1.0, 2.0
-    pattern = Pattern(torch.tensor([1, 0, 1]), torch.tensor([rows - 1, 0, 0]), (2, rows))
+    pattern = Pattern(torch.tensor([[rows - 1, 0, 0], [1, 0, 1]]), (2, rows))
     out = Matrix(pattern, torch.tensor([3.0, 5.0, 7.0])).step(x, Update(), False)
-    assert pattern.col.dtype == torch.int32 and index_dtype(2**31) == torch.int64
+    assert pattern.index.dtype == torch.int32 and index_dtype(2**31) == torch.int64
     assert out.unique(dim=1).tolist() == [[5.0], [13.0]]
-    products = pattern.layout(False).entry_products(torch.ones(2, width), x)
+    products = pattern.layout(False, 3).entry_products(torch.ones(2, width), x)
     assert products.tolist() == [2 * width, width, width]
 
 
 def test_a_symmetric_matrix_is_kept_once():
-    matrix = Matrix(Pattern(*star(5), (6, 6)), torch.ones(10))
-    assert matrix.csr(False) is matrix.csr(True)
+    matrix = Matrix(Pattern(star(5), (6, 6)), torch.ones(10))
+    assert matrix.arranged(False) is matrix.arranged(True)
 
 
 @every_edge_layer

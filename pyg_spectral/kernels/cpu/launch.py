@@ -5,8 +5,8 @@ thread pool stays out, since beside torch's it breaks forked loader workers.
 """
 
 import ctypes
-import struct
 import sys
+from array import array
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 # A job starts with these fields. The threads take tasks in turn, so that none waits for another.
 NEXT_TASK, TASKS, FINISHED, RESULT, FIRST_FIELD = range(5)
@@ -56,13 +55,11 @@ def tasks_for(work: int) -> int:
     return min(1 + work // _WORK_OF_A_TASK, _MOST_TASKS)
 
 
-def launch(loop: Any, tasks: int, *fields: Tensor | int | None, numbers: tuple = ()) -> int:
-    """Run a loop on tensors and integers, which `numbers` follow as float64. Return its result."""
-    values = [f.data_ptr() if isinstance(f, Tensor) else f or 0 for f in fields]
-    job = (ctypes.c_int64 * (FIRST_FIELD + len(values) + len(numbers)))()
-    struct.pack_into(
-        f"{FIRST_FIELD + len(values)}q{len(numbers)}d", job, 0, 0, tasks, 0, 0, *values, *numbers
-    )
-    if _parallel_for()(0, tasks, 1, loop.address, job):
+def launch(loop: Any, tasks: int, *fields: int, numbers: tuple[float, ...] = ()) -> int:
+    """Run a loop on addresses and integers, which `numbers` follow. Return its result."""
+    job = array("q", (0, tasks, 0, 0, *fields))
+    if numbers:
+        job.frombytes(array("d", numbers).tobytes())
+    if _parallel_for()(0, tasks, 1, loop.address, job.buffer_info()[0]):
         raise RuntimeError("torch could not run the kernel on its threads.")
     return job[RESULT]

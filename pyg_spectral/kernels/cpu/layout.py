@@ -1,106 +1,104 @@
 """The CPU kernel as `Matrix` sees it."""
 
-import torch
+from typing import NamedTuple
+
+import numpy as np
 from torch import Tensor
 
 from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
-from pyg_spectral.kernels.layout import Csr, Layout
+from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
-AHEAD = 12  # how many entries ahead a row of x is fetched. `col` is padded for that.
+AHEAD = 12  # how many entries ahead a row of x is fetched. The columns are padded for that.
 ROW_COST = 4  # a row takes about as long as this many entries
 # Hubs are summed in segments, which threads share, and which keep rounding errors small.
 SEGMENT = 2048
 
 
+class Csr(NamedTuple):
+    """One array, since a small graph's would each cost more than their contents."""
+
+    memory: np.ndarray  # the values, where each row starts, then the columns
+    address: int
+    segments: np.ndarray | None  # the starts and ends of those in the hubs
+
+
 class CpuLayout(Layout):
-    segments: Tensor | None = None  # the starts and ends of those in the hubs
+    __slots__ = ()
 
     def arrange(self, values: Tensor) -> Csr:
-        rows, count, values = self.shape[0], values.size(0), values.contiguous()
-        ptr, col = self.row.new_empty(rows + 1), self.row.new_empty(count + AHEAD)
-        csr, sort = (
-            Csr(ptr, col, torch.empty_like(values)),
-            compiled("preparation.sort", values.dtype, ptr.dtype),
+        values, size = values.contiguous(), self.index.element_size()
+        start = -(-values.nbytes // size)
+        memory = np.zeros(start + self.rows + 1 + self.count + AHEAD, f"i{size}")
+        address = memory.__array_interface__["data"][0]
+        sort, fields = (
+            compiled("preparation.sort", values.dtype, self.index.dtype),
+            self._row_and_col(),
         )
-        longest = launch(sort, 1, self.row, self.col, ptr, col, values, csr.values, rows, count)
-        if longest >= 2 * SEGMENT and self.segments is None:
-            self.segments = _segments(ptr, count)
-        return csr
+        fields += (values.data_ptr(), *self._parts(address, values), self.rows, self.count)
+        has_hubs = launch(sort, 1, *fields) >= 2 * SEGMENT
+        return Csr(
+            memory, address, _segments(memory[start:][: self.rows + 1]) if has_hubs else None
+        )
 
-    def step(self, csr: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        width, sums = x.size(1), None
-        if self.segments is not None:
-            sums = x.new_empty(self.segments.size(1), width)
-            _step(self.segments, self.segments.size(1), csr, None, x, Update(), sums)
-        out = empty(x, self.shape[0], width) if out is None else out
-        _step(csr.ptr, 1, csr, sums, x, update, out)
+    def same(self, arranged: Csr, other: Csr | None) -> bool:
+        square = self.rows == self.columns
+        return square and other is not None and np.array_equal(arranged.memory, other.memory)
+
+    def step(self, arranged: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        width, segments, sums = x.shape[1], arranged.segments, None
+        ptr, col, values = self._parts(arranged.address, x)
+        if segments is not None:
+            sums = x.new_empty(segments.shape[1], width)
+            self._step((segments.ctypes.data, col, values, len(sums)), None, x, Update(), sums)
+        out = empty(x, self.rows, width) if out is None else out
+        self._step((ptr, col, values, 1), sums, x, update, out)
         return out
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
-        count, width = self.row.size(0), left.size(1)
-        loop, out = (
-            compiled("products.entry_products", left.dtype, self.row.dtype),
-            left.new_empty(count),
-        )
-        launch(
-            loop,
-            tasks_for(count * max(width, 16)),
-            self.row,
-            self.col,
-            left,
-            right,
-            out,
-            count,
-            width,
-        )
+        out, width = left.new_empty(self.count), left.size(1)
+        loop = compiled("products.entry_products", left.dtype, self.index.dtype)
+        arrays = *self._row_and_col(), left.data_ptr(), right.data_ptr(), out.data_ptr()
+        launch(loop, tasks_for(self.count * max(width, 16)), *arrays, self.count, width)
         return out
 
+    def _row_and_col(self) -> tuple[int, ...]:
+        first = self.index.data_ptr()
+        second = first + self.index.stride(0) * self.index.element_size()
+        return (first, second) if self.transposed else (second, first)
 
-def _segments(ptr: Tensor, count: int) -> Tensor:
+    def _parts(self, address: int, like: Tensor) -> tuple[int, int, int]:
+        """The addresses of a `Csr`'s row starts, columns and values."""
+        size = self.index.element_size()
+        ptr = address - (-self.count * like.element_size() // size) * size
+        return ptr, ptr + (self.rows + 1) * size, address
+
+    def _step(
+        self, matrix: tuple[int, ...], sums: Tensor | None, x: Tensor, update: Update, out: Tensor
+    ) -> None:
+        a, b, c, previous, term, coefficient, total, share, other, dot = update
+        rows, width = out.shape
+        tasks = tasks_for((self.count + ROW_COST * rows) * max(width, 16))
+        task_dots = None if other is None else x.new_empty(tasks, width)
+        arrays = x, out, sums, previous if c else None, term, coefficient, total, share, other, dot
+        launch(
+            compiled("products.step", x.dtype, self.index.dtype),
+            tasks,
+            *matrix,
+            *[0 if t is None else t.data_ptr() for t in (*arrays, task_dots)],
+            *[0 if t is None else t.numel() for t in (x, term, coefficient, share, dot)],
+            rows,
+            width,
+            numbers=(a, b, c),
+        )
+
+
+def _segments(ptr: np.ndarray) -> np.ndarray:
     """Each whole segment from a row's start on, in the slot `start // SEGMENT`."""
-    whole = ptr.diff() // SEGMENT
-    row = torch.repeat_interleave(whole.long())
-    starts = ptr[row] + SEGMENT * (
-        torch.arange(len(row), device="cpu") - (whole.cumsum(0) - whole)[row]
-    )
-    segments = ptr.new_zeros(2, count // SEGMENT + 1)
-    segments[:, starts // SEGMENT] = torch.stack([starts, starts + SEGMENT]).to(ptr.dtype)
+    whole = np.diff(ptr) // SEGMENT
+    firsts = ptr[:-1] - SEGMENT * (whole.cumsum() - whole)
+    starts = firsts.repeat(whole) + SEGMENT * np.arange(whole.sum())
+    segments = np.zeros((2, ptr[-1] // SEGMENT + 1), ptr.dtype)
+    segments[:, starts // SEGMENT] = starts, starts + SEGMENT
     return segments
-
-
-def _step(
-    starts: Tensor,
-    to_ends: int,
-    csr: Csr,
-    sums: Tensor | None,
-    x: Tensor,
-    update: Update,
-    out: Tensor,
-) -> None:
-    a, b, c, previous, term, coefficient, total, share, other, dot = update
-    rows, width = out.shape
-    tasks = tasks_for((csr.values.size(0) + ROW_COST * rows) * max(width, 16))
-    launch(
-        compiled("products.step", x.dtype, starts.dtype),
-        tasks,
-        *(starts, to_ends, csr.col, csr.values, rows, sums, x, x.numel(), width, out),
-        *(previous, term, 0 if term is None or term.dim() == 1 else width),
-        *(coefficient, _count(coefficient), total, share, _count(share)),
-        *(other, None if other is None else x.new_empty(tasks, width), dot, _count(dot)),
-        numbers=(a, b, c),
-    )
-
-
-def _count(numbers: Tensor | None) -> int:
-    return 0 if numbers is None else numbers.numel()
-
-
-def equal(private: Tensor, given: Tensor) -> bool:
-    """Whether two matrices of integers hold the same values, in whatever types."""
-    if private.shape != given.shape:
-        return False
-    loop, shape = compiled("preparation.differs", private.dtype, given.dtype), given.shape
-    fields = *shape, private, private.stride(0), given, *given.stride()
-    return not launch(loop, tasks_for(4 * given.numel()), *fields)

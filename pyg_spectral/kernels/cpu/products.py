@@ -19,13 +19,10 @@ from pyg_spectral.kernels.cpu.vectors import (
 )
 
 # The fields of a step's job, in the order in which `CpuLayout` passes them.
-STARTS, TO_ENDS, COL, VALUES, ROWS, SEGMENT_SUMS, X, X_SIZE, WIDTH, OUT = range(
-    FIRST_FIELD, FIRST_FIELD + 10
-)
-PREVIOUS, TERM, TERM_STRIDE, COEFFICIENT, COEFFICIENTS, TOTAL, SHARE, SHARES = range(
-    OUT + 1, OUT + 9
-)
-OTHER, TASK_DOTS, DOT, DOTS, A, B, C = range(SHARES + 1, SHARES + 8)
+STARTS, COL, VALUES, TO_ENDS, X, OUT, SEGMENT_SUMS, PREVIOUS = range(FIRST_FIELD, FIRST_FIELD + 8)
+TERM, COEFFICIENT, TOTAL, SHARE, OTHER, DOT, TASK_DOTS = range(PREVIOUS + 1, PREVIOUS + 8)
+X_SIZE, TERM_SIZE, COEFFICIENTS, SHARES, DOTS = range(TASK_DOTS + 1, TASK_DOTS + 6)
+ROWS, WIDTH, A, B, C = range(DOTS + 1, DOTS + 6)
 _CACHED_ELEMENTS = 1 << 18  # beyond this size, x is worth fetching ahead
 
 
@@ -40,7 +37,7 @@ def _tile(lanes: int) -> Any:
         starts, to_ends = pointer(job[STARTS], index), job[TO_ENDS]
         col, values, x = pointer(job[COL], index), pointer(job[VALUES], real), pointer(job[X], real)
         out, total = pointer(job[OUT], real), pointer(job[TOTAL], real)
-        width, x_size, sums, stride = job[WIDTH], job[X_SIZE], job[SEGMENT_SUMS], job[TERM_STRIDE]
+        width, x_size, sums, term_size = job[WIDTH], job[X_SIZE], job[SEGMENT_SUMS], job[TERM_SIZE]
         previous, term, other = job[PREVIOUS], job[TERM], job[OTHER]
         count, size, far = min(width - column, lanes), job[ROWS] * width, x_size > _CACHED_ELEMENTS
         a, b, c = real(as_float(job[A])), real(as_float(job[B])), real(as_float(job[C]))
@@ -79,7 +76,7 @@ def _tile(lanes: int) -> Any:
                 result = multiply_add(result, filled(c, lanes), earlier)
             if term:
                 summand = load(
-                    pointer(term, real), row * stride + column, size if stride else width, lanes
+                    pointer(term, real), at if term_size > width else column, term_size, lanes
                 )
                 result = multiply_add(result, coefficient, summand)
             if accumulates:

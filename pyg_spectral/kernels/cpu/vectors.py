@@ -8,20 +8,20 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-PIECE = 16  # a vector is longer than its content by less than this
+PIECE = 16  # lanes. Only a vector's last piece may reach beyond its content.
 
 
 class Vector(numba.types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype, self.lanes, self.starts = dtype, min(lanes, PIECE), range(0, lanes, PIECE)
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        piece = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes)
+        super().__init__(manager, vector, ir.ArrayType(piece, len(vector.starts)))
 
 
 def _lanes(numbers: Any) -> Any:
@@ -79,14 +79,21 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def filled(_: Any, value: Any, lanes: Any) -> Any:
     vector = Vector(value, lanes.literal_value)
-    return vector(value, lanes), lambda _, b, __, args: _splat(b, args[0], vector.lanes)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        piece = _splat(builder, args[0], vector.lanes)
+        return cgutils.pack_array(builder, [piece] * len(vector.starts))
+
+    return vector(value, lanes), build
 
 
 @intrinsic
 def multiply_add(_: Any, total: Any, left: Any, right: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        product = builder.fmul(args[1], args[2], flags=["contract"])
-        return builder.fadd(args[0], product, flags=["contract"])
+        pieces = zip(*(cgutils.unpack_tuple(builder, vector) for vector in args), strict=True)
+        flags = ["contract"]
+        sums = [builder.fadd(t, builder.fmul(u, v, flags=flags), flags=flags) for t, u, v in pieces]
+        return cgutils.pack_array(builder, sums)
 
     return total(total, total, total), build
 
@@ -97,18 +104,18 @@ def load(_: Any, array: Any, offset: Any, size: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        (array, offset, size, _), kind = args, context.get_value_type(vector)
-        result, room = cgutils.alloca_once(builder, kind), builder.sub(size, offset)
-        fits = builder.icmp_signed(">=", room, I64(vector.lanes))
-        with builder.if_else(fits, likely=True) as (whole, at_the_end):
+        kind = context.get_value_type(vector).element
+        *others, last = _addresses(builder, vector, kind, args[0], args[1])
+        result = cgutils.alloca_once(builder, kind)
+        fits, mask = _room(builder, vector, builder.sub(args[2], args[1]))
+        with builder.if_else(fits, likely=True) as (whole, part):
             with whole:
-                builder.store(builder.load(_address(builder, array, offset, kind), align=1), result)
-            with at_the_end:
-                inside = _first(builder, room, range(vector.lanes))
-                arguments = _address(builder, array, offset, kind), I32(1), inside, kind(None)
+                builder.store(builder.load(last, align=1), result)
+            with part:
                 name = f"llvm.masked.load.v{vector.lanes}f{vector.dtype.bitwidth}.p0"
-                builder.store(_call(builder, name, kind, *arguments), result)
-        return builder.load(result)
+                builder.store(_call(builder, name, kind, last, I32(1), mask(), kind(None)), result)
+        pieces = [builder.load(address, align=1) for address in others]
+        return cgutils.pack_array(builder, [*pieces, builder.load(result)])
 
     return vector(array, numba.int64, numba.int64, lanes), build
 
@@ -118,28 +125,31 @@ def store(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Write the first `count` lanes."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        array, offset, count, value = args
-        for first in range(0, vector.lanes, PIECE):
-            lanes = range(first, min(first + PIECE, vector.lanes))
-            piece = builder.shuffle_vector(value, value, _lanes(lanes))
-            address = _address(builder, array, builder.add(offset, I64(first)), piece.type)
-            if lanes.stop < vector.lanes:
-                builder.store(piece, address, align=1)
-                continue
-            with builder.if_else(builder.icmp_signed("==", count, I64(lanes.stop))) as (
-                whole,
-                part,
-            ):
-                with whole:
-                    builder.store(piece, address, align=1)
-                with part:
-                    name = f"llvm.masked.store.v{len(lanes)}f{vector.dtype.bitwidth}.p0"
-                    inside = _first(builder, count, lanes)
-                    _call(builder, name, ir.VoidType(), piece, address, I32(1), inside)
+        *pieces, piece = cgutils.unpack_tuple(builder, args[3])
+        *others, last = _addresses(builder, vector, piece.type, args[0], args[1])
+        for value, address in zip(pieces, others, strict=True):
+            builder.store(value, address, align=1)
+        fits, mask = _room(builder, vector, args[2])
+        with builder.if_else(fits) as (whole, part):
+            with whole:
+                builder.store(piece, last, align=1)
+            with part:
+                name = f"llvm.masked.store.v{vector.lanes}f{vector.dtype.bitwidth}.p0"
+                _call(builder, name, ir.VoidType(), piece, last, I32(1), mask())
 
     return numba.void(array, numba.int64, numba.int64, vector), build
 
 
-def _first(builder: Any, count: Any, lanes: range) -> Any:
-    limit = _splat(builder, builder.trunc(count, I32), len(lanes))
-    return builder.icmp_signed("<", _lanes(lanes), limit)
+def _addresses(builder: Any, vector: Vector, kind: Any, array: Any, offset: Any) -> list[Any]:
+    return [_address(builder, array, builder.add(offset, I64(at)), kind) for at in vector.starts]
+
+
+def _room(builder: Any, vector: Vector, count: Any) -> tuple[Any, Any]:
+    """Whether the last piece lies within `count` elements, and a way to mask those that do."""
+    lanes = range(vector.starts[-1], vector.starts[-1] + vector.lanes)
+
+    def mask() -> Any:
+        limit = _splat(builder, builder.trunc(count, I32), vector.lanes)
+        return builder.icmp_signed("<", _lanes(lanes), limit)
+
+    return builder.icmp_signed(">=", count, I64(lanes.stop)), mask

@@ -1,0 +1,129 @@
+"""Our layers against PyG as it comes and at its best, over graphs, widths and kinds of step."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import matplotlib.pyplot as plt
+import torch
+from torch_geometric.data import Data
+from tqdm.auto import tqdm
+
+from benchmarks.contenders import (
+    SPARSE_PEERS,
+    Contenders,
+    cheb,
+    features,
+    gcn,
+    on_edges,
+    only,
+    sparse_appnp,
+)
+from benchmarks.graphs import Graphs
+from benchmarks.measure import race, table
+from pyg_spectral import filters, nn
+
+GRAPHS = "Los-loop", "Cora", "PROTEINS", "PubMed", "Twitter", "New York", "Hubs", "Cliques"
+WIDTHS = (16, 7), (20, 52), (64, 64), (100, 47)
+MOST_MESSAGE_BYTES = 8e8  # PyG holds several such tensors, and takes seconds for each
+FAMILIES = {
+    "Chebyshev": lambda width: filters.Chebyshev(10),
+    "GPR": lambda width: filters.GPR(10),
+    "Monomial": lambda width: filters.Monomial(10),
+    "Bernstein": lambda width: filters.Bernstein(10),
+    "ChebyshevInterpolant": lambda width: filters.ChebyshevInterpolant(10),
+    "Jacobi, per channel": lambda width: filters.Jacobi(10, channels=width),
+    "Spline": lambda width: filters.Spline(),
+    "Heat": lambda width: filters.Heat(1.0, learnable=True),
+}
+
+
+class Cell(NamedTuple):
+    """Ratios of PyG's time over ours, one for each case."""
+
+    default: list[float]
+    best: list[float]
+
+
+def drop_in(
+    make: Callable[..., Contenders], widths: tuple, gradients: tuple[bool | None, ...], graph: Data
+) -> Iterator[tuple[Contenders, bool]]:
+    """`gradients` says whether `x` needs one; `None` is inference."""
+    for number, (inputs, outputs) in enumerate(widths):
+        gradient = gradients[number % len(gradients)]
+        x = features(graph, inputs).requires_grad_(bool(gradient))
+        contenders = make(graph, x, outputs, training=gradient is not None)
+        if (graph.num_edges + graph.num_nodes) * max(inputs, outputs) * 4 > MOST_MESSAGE_BYTES:
+            contenders = only(contenders, "ours", *SPARSE_PEERS)
+        yield contenders, True
+
+
+def learnable_filters(graph: Data) -> Iterator[tuple[Contenders, bool]]:
+    for number, make in enumerate(FAMILIES.values()):
+        x = features(graph, (7, 47, 64, 20)[number % 4])
+        layer = nn.FilterProp(make(x.size(1)), degree=10)
+        yield {"ours": on_edges(layer, x, graph), "APPNP": sparse_appnp(graph, x)}, False
+
+
+def rows(widths: tuple = WIDTHS) -> dict[str, Callable[[Data], Iterator[tuple[Contenders, bool]]]]:
+    mixed = False, True, True, False
+    return {
+        "`GCNConv`, training": partial(drop_in, gcn, widths, mixed),
+        "`GCNConv`, training, 256 columns": partial(drop_in, gcn, ((256, 256),), (True,)),
+        "`GCNConv`, inference": partial(drop_in, gcn, widths, (None,)),
+        "`ChebConv(K=3)`, training": partial(drop_in, partial(cheb, terms=3), widths, mixed),
+        "A learnable filter of degree 10, training": learnable_filters,
+    }
+
+
+def measure(
+    graphs: Graphs, names: tuple[str, ...] = GRAPHS, widths: tuple = WIDTHS
+) -> dict[str, dict[str, Cell]]:
+    found: dict[str, dict[str, Cell]] = {}
+    for row, cases in rows(widths).items():
+        torch.compiler.reset()
+        for name in tqdm(names, row, leave=False):
+            cell = found.setdefault(row, {})[name] = Cell([], [])
+            for contenders, agree in cases(graphs.get(name)):
+                if len(contenders) > 1:
+                    results = race(contenders, agree=agree)
+                    ours = results.pop("ours")
+                    ratios = {peer: result.over(ours) for peer, result in results.items()}
+                    cell.best.append(min(ratios.values()))
+                    cell.default.extend([ratios["PyG"]] if "PyG" in ratios else [])
+                    tqdm.write(f"{row}, {name}: {ours.seconds * 1e3:.2f} ms, {_rounded(ratios)}")
+    return found
+
+
+def _rounded(ratios: dict[str, float]) -> str:
+    return ", ".join(f"{peer} {ratio:.2f}×" for peer, ratio in ratios.items())
+
+
+def report(found: dict[str, dict[str, Cell]], picture: Path) -> str:
+    names = list(next(iter(found.values())))
+    figure, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
+    for number, (row, cells) in enumerate(found.items()):
+        points = [(i + (number - 2) / 8, r) for i, n in enumerate(names) for r in cells[n].best]
+        ax.plot(*zip(*points, strict=True), "o", label=row.replace("`", ""), alpha=0.7)
+    ax.axhline(1, color="black", linewidth=0.8)
+    ax.set_xticks(range(len(names)), names)
+    ax.set(yscale="log", ylabel="PyG's best time / ours, for each case")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.grid(alpha=0.3)
+    ax.legend(loc="upper left", fontsize="small")
+    figure.savefig(picture, dpi=100)
+
+    text = [f"![PyG's best time over ours]({picture.parent.name}/{picture.name})"]
+    for title, kind in (
+        ("Against PyG at its best", "best"),
+        ("Against PyG as it comes", "default"),
+    ):
+        lines = [[row, *(_mean(getattr(c[n], kind)) for n in names)] for row, c in found.items()]
+        text.append(table([title, *names], [line for line in lines if set(line[1:]) != {"–"}]))
+    return "\n\n".join(text)
+
+
+def _mean(ratios: list[float]) -> str:
+    return f"{geometric_mean(ratios):.1f}×" if ratios else "–"

@@ -21,6 +21,8 @@ from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 
 Weight: TypeAlias = Linear | list[Linear] | None
+# malloc takes a tensor of more elements from the system each time, one small page after another.
+_FRESH = 1 << 23
 
 
 def apply(
@@ -45,17 +47,19 @@ def apply(
         out = _with_numbers(operator, expansion, x)
     elif not free:
         out = _with_numbers(operator, expansion, transform(weight, x, dtype))
+    elif _is_shared(expansion) and x.layout == torch.strided and x.size(-1) < weight.weight.size(0):
+        out, bias = (
+            _mapped(operator, weight, _with_numbers(operator, expansion, x), dtype, bias),
+            None,
+        )
+    elif expansion.coefficients is None and expansion.recurrence and x.dim() == 2:
+        # The last step adds the bias as it goes.
+        out, bias = (
+            _with_numbers(operator, expansion, _mapped(operator, weight, x, dtype), bias),
+            None,
+        )
     else:
-        matrix = weight.weight
-        if _is_shared(expansion) and x.layout == torch.strided and x.size(-1) < matrix.size(0):
-            out = multiply(matrix, _with_numbers(operator, expansion, x), dtype, bias)
-            bias = None
-        elif expansion.coefficients is None and expansion.recurrence and x.dim() == 2:
-            # The last step adds the bias as it goes.
-            out = _with_numbers(operator, expansion, multiply(matrix, x, dtype), bias)
-            bias = None
-        else:
-            out = _with_numbers(operator, expansion, multiply(matrix, x, dtype))
+        out = _with_numbers(operator, expansion, _mapped(operator, weight, x, dtype))
     # A hook, a compiler or a checkpoint may have kept the tensor.
     owned = bias is not None and free and not (out is x or is_watched() or is_view(out))
     return finish(out, bias, dtype, owned)
@@ -78,6 +82,29 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
 
 def _is_shared(expansion: Expansion) -> bool:
     return expansion.coefficients is None or expansion.coefficients.dim() == 1
+
+
+def _mapped(
+    operator: Operator, lin: Linear, x: Tensor, dtype: torch.dtype, bias: Tensor | None = None
+) -> Tensor:
+    """A plain linear map. A large one runs as a series of degree 0, for the sake of its buffers."""
+    weight = lin.weight
+    large = (
+        x.is_cpu
+        and x.layout == torch.strided
+        and x.numel() * max(weight.shape) > _FRESH * x.size(-1)
+    )
+    if (
+        large
+        and x.dtype == dtype
+        and weight.dtype == working_dtype(dtype)
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        product = operator.fixed(dtype)
+        if product is not None:
+            out = series(product, [], Matrices(weight[None]), x)
+            return finish(out, bias, dtype, not is_watched())
+    return multiply(weight, x, dtype, bias)
 
 
 def _with_numbers(

@@ -57,10 +57,11 @@ class Matrices(NamedTuple):
         return x @ self._right(k)
 
     def mix_into(self, out: Tensor, k: int, x: Tensor, add: bool) -> None:
-        linear_into(out, x, self._right(k).T, add)
+        linear_into(out, x, self._right(k).T, add, len(self.values))
 
     def gradient(self, x: Tensor, grad: Tensor) -> Tensor:
-        return weight_gradient(x, grad) if self.transposed else weight_gradient(grad, x)
+        left, right = (x, grad) if self.transposed else (grad, x)
+        return weight_gradient(left, right, len(self.values))
 
     def _right(self, k: int) -> Tensor:
         return self.values[k] if self.transposed else self.values[k].T

@@ -3,13 +3,14 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from pyg_spectral._compat import dispatch_modes
 
 # With AVX-512, torch's convolution (oneDNN) is two or three times as fast as its BLAS on tall
 # matrices. But it takes up to a millisecond to set up each new shape, which this much work repays.
 _LEAST_WORK = 2e7 if torch.backends.cpu.get_cpu_capability() == "AVX512" else float("inf")
-_BLOCK_ELEMENTS = 1 << 20  # a fresh result of this size lands in memory that is in use already
+_BLOCK_ELEMENTS = 1 << 19  # a fresh result of this size lands in memory that is in use already
 
 
 def _convolves(x: Tensor, outputs: int) -> bool:
@@ -31,23 +32,27 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, with its derivatives."""
     if not _convolves(x, weight.size(0)):
         return F.linear(x, weight, bias)
+    return _convolution(x, weight, bias)
+
+
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     out = F.conv2d(_as_image(x), weight[:, :, None, None], bias)
     return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.size(0))
 
 
-def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool) -> None:
-    """Write `linear(x, weight)` to the matrix `out`, or add it."""
-    if not _convolves(x, weight.size(0)) or torch.is_autocast_enabled("cpu"):
+def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool, repeats: int) -> None:
+    """Write `linear(x, weight)` to `out`, or add it. Its shape recurs `repeats` times."""
+    if not _convolves(x, weight.size(0) * repeats) or torch.is_autocast_enabled("cpu"):
         out.addmm_(x, weight.T, beta=int(add))
         return
     blocks, weight = 1 + out.numel() // _BLOCK_ELEMENTS, weight.contiguous()
     for part, rows in zip(out.chunk(blocks), x.chunk(blocks), strict=True):
-        part.add_(linear(rows, weight)) if add else part.copy_(linear(rows, weight))
+        (part.add_ if add else part.copy_)(_convolution(rows, weight))
 
 
-def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+def weight_gradient(grad: Tensor, x: Tensor, repeats: int) -> Tensor:
     """`gradᵀ x`."""
     shape = grad.size(1), x.size(1)
-    if not _convolves(x, shape[0]):
+    if not _convolves(x, shape[0] * repeats):
         return x.new_empty(shape).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
-    return torch.nn.grad.conv2d_weight(_as_image(x), (*shape, 1, 1), _as_image(grad))[:, :, 0, 0]
+    return conv2d_weight(_as_image(x), (*shape, 1, 1), _as_image(grad))[:, :, 0, 0]

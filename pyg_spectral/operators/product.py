@@ -44,12 +44,14 @@ class Product(NamedTuple):
         a, b, c, previous, term, coefficient = update[:6]
         if term is not None and coefficient is not None:
             term = term * coefficient
-        flat = [t if t is None or x.dim() == 2 else t.flatten(1) for t in (x, previous, term)]
-        tensors = self.handle, self.values, flat[0], None if c == 0 else flat[1], flat[2]
+        flat, previous = x if x.dim() == 2 else x.flatten(1), None if c == 0 else previous
+        if x.dim() != 2:
+            previous, term = (t if t is None else t.flatten(1) for t in (previous, term))
+        rest = previous, term, a, b, c, self.transposed, self.shape[0]
         if torch.is_grad_enabled():
-            out = _Step.apply(*tensors, a, b, c, self.transposed, self.shape[0])
+            out = _Step.apply(self.handle, self.values, flat, *rest)
         else:
-            out = _step(self.handle, *tensors[2:], a, b, c, self.transposed, self.shape[0])
+            out = _step(self.handle, flat, *rest)
         return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 

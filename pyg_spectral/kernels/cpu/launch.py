@@ -12,6 +12,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -41,8 +42,10 @@ def compiled(name: str, *dtypes: torch.dtype) -> Any:
     module, function = name.split(".")
     types = [np.dtype(str(dtype).removeprefix("torch.")).type for dtype in dtypes]
     loop: Callable = getattr(import_module(f"{__package__}.{module}"), function)(*types)
-    # Files of its own: Numba mixes up the variants that processes save to one file at once.
-    loop.__qualname__ = "_".join([function, *(kind.__name__ for kind in types)])
+    # The name of its files. Numba mixes up variants that processes save to one file at once, and
+    # would not notice a change to the other modules that a loop is made from.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    loop.__qualname__ = "_".join([function, *(t.__name__ for t in types), f"{crc32(sources):x}"])
     signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
     try:
         return numba.cfunc(signature, cache=True, error_model="numpy")(loop)

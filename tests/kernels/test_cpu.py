@@ -1,0 +1,194 @@
+"""What is particular to the CPU kernel: its tiles, its threads, and how it is compiled."""
+
+import ctypes
+import mmap
+import re
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from llvmlite import binding
+from torch.utils.data import DataLoader
+
+from pyg_spectral import filters
+from pyg_spectral.graph.prepare import prepare
+from pyg_spectral.graph.specs import Adjacency, Laplacian, SenderLaplacian, compiled_values
+from pyg_spectral.kernels import dense
+from pyg_spectral.kernels.cpu import launch, products
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.nn import FilterProp, GCNConv
+
+import oracle
+from cases import assert_close, every_edge_layer
+from graphs import messy, samples, star
+
+
+def at_a_pages_end(tensor):
+    """A copy beyond whose end any access kills the process."""
+    pages = -(-tensor.nbytes // mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE), np.uint8)
+    end = pages * mmap.PAGESIZE
+    assert not ctypes.CDLL(None).mprotect(
+        ctypes.c_void_p(memory.ctypes.data + end), mmap.PAGESIZE, 0
+    )
+    copy = torch.from_numpy(memory[end - tensor.nbytes : end]).view(tensor.dtype)
+    return copy.view(tensor.shape).copy_(tensor)
+
+
+def assert_step(index, nodes, width, dtype, error, place=torch.clone):
+    values = torch.randn(index.size(1), dtype=dtype)
+    x, previous, term, total, other = map(place, torch.randn(5, nodes, width, dtype=dtype))
+    theta, share, dot = map(place, torch.randn(3, width, dtype=dtype))
+    product = torch.zeros(nodes, width).double()
+    product.index_add_(0, index[1], values[:, None].double() * x[index[0]])
+    expected = 2 * product + 0.5 * x - previous + theta * term
+    summed = total + share * expected
+    update = Update(2.0, 0.5, -1.0, previous, term, theta, total, share, other, dot)
+    assert_close(
+        Matrix(Pattern(index, (nodes, nodes)), values).step(x, update, False, previous),
+        expected,
+        error,
+    )
+    assert_close(total, summed, error)
+    assert_close(dot, (expected * other).sum(0), 30 * error)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.float64, 0)])
+def test_every_width_stays_within_its_tensors(dtype, error):
+    for width in range(1, 140):
+        assert_step(torch.ones(5, 5).nonzero().T, 5, width, dtype, error, at_a_pages_end)
+
+
+@pytest.mark.parametrize("wide_indices", [False, True])
+@pytest.mark.parametrize("width", [3, 70])
+def test_hubs_and_many_tasks(wide_indices, width, monkeypatch):
+    if wide_indices:
+        monkeypatch.setattr("pyg_spectral.kernels.matrix.index_dtype", lambda _: torch.int64)
+    index = torch.randint(3000, (2, 40_000))
+    index[1, :9000], index[1, 9000:11_048], index[1, -5000:] = 0, 1, 2999
+    assert_step(index, 3000, width, torch.float64, 0)
+
+
+def test_a_hubs_sum_does_not_drift():
+    layer = GCNConv(1, 1, bias=False, normalization="rw")
+    out = layer(torch.ones(1_000_001, 1), star(1_000_000)) / layer.lin.weight
+    assert_close(out, torch.ones_like(out), 1e-4)
+
+
+def test_results_repeat_on_any_number_of_threads():
+    index, x = torch.randint(5000, (2, 60_000)), torch.randn(5000, 20, requires_grad=True)
+    index[1, :6000] = 7
+    layer, before, results = FilterProp(filters.GPR(4, channels=20)), torch.get_num_threads(), []
+    try:
+        for threads in (1, 2, 2, 5):
+            torch.set_num_threads(threads)
+            out = layer(x, index)
+            grad_x, grad_theta = torch.autograd.grad(out, [x, *layer.parameters()], x)
+            results.append((out, grad_x, grad_theta[1:]))  # torch takes the first term's
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
+
+
+@settings(max_examples=300)
+@given(
+    samples(),
+    st.sampled_from([Adjacency, Laplacian, SenderLaplacian]),
+    st.sampled_from(["sym", "rw", None]),
+    st.sampled_from([1.0, 2.5, 0.0, None]),
+    st.booleans(),
+    st.sampled_from([0.0, 0.6]),
+)
+def test_the_compiled_normalisation_is_the_definition(sample, kind, norm, loops, reverse, lower):
+    weight = None if sample.edge_weight is None else sample.edge_weight - lower
+    matrix = prepare(sample.edge_index, weight, sample.n, kind(norm, loops), reverse)
+    found = compiled_values(matrix.spec, matrix.edges, reverse, (-0.5, 2.0), torch.float64)
+    try:
+        expected = matrix.affine(-0.5, 2.0).values(torch.float64)
+    except ValueError:
+        assert found is None
+    else:
+        assert matrix.spec.keeps_edges() if found is None else torch.allclose(found, expected)
+
+
+@every_edge_layer
+@pytest.mark.parametrize("widths", [(3, 2), (3, 3), (2, 9)])
+@pytest.mark.parametrize("fresh", [0, 1 << 40])
+def test_the_routes_of_large_dense_products(case, widths, fresh, monkeypatch):
+    monkeypatch.setattr(dense, "_LEAST_WORK", 1)
+    monkeypatch.setattr(dense, "_BLOCK_ELEMENTS", 16)
+    monkeypatch.setattr("pyg_spectral.evaluate.apply._FRESH", fresh)
+    layer, sample = case.layer(*widths, torch.float32), case.sample()
+    for leading in ((), (2,)):
+        x = sample.features(*leading, channels=widths[0], dtype=torch.float32).requires_grad_()
+        inputs, results = [x, *layer.parameters()], []
+        for out in (layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]).float()):
+            plain = torch.autograd.grad(out.square().sum(), inputs, retain_graph=True)
+            first = torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
+            second = torch.autograd.grad(sum(g.square().sum() for g in first), inputs)
+            results.append((out, *plain, *second))
+        for found, expected in zip(*results, strict=True):
+            assert_close(found, expected, 1e-5)
+
+
+def test_a_forked_worker_runs_it_after_its_parent_has():
+    layer, x, before = GCNConv(16, 16), torch.randn(20_001, 16), torch.get_num_threads()
+    torch.set_num_threads(2)
+    expected = layer(x, star(20_000))
+    torch.set_num_threads(before)
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+    (out,) = DataLoader([0], collate_fn=lambda _: layer(x, star(20_000)).detach(), **options)
+    assert_close(out, expected, 1e-5)
+
+
+def test_importing_compiles_nothing():
+    script = "import pyg_spectral.kernels.cpu.launch as it; exit(it.compiled.cache_info().misses)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_it_compiles_where_no_folder_is_writable(monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr("os.makedirs", refuse)
+    monkeypatch.setattr("pyg_spectral.kernels.cpu.graphs.compiled", launch.compiled.__wrapped__)
+    layer, sample = GCNConv(3, 2).double(), messy()
+    x = sample.features()
+    assert_close(layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]))
+
+
+def test_the_name_of_torchs_library():
+    assert launch.torch_library().exists()
+    names = [launch.torch_library(platform).name for platform in ("linux", "darwin", "win32")]
+    assert names == ["libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"]
+
+
+@pytest.fixture(scope="module")
+def step_in_llvm():
+    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    return numba.cfunc(signature)(products.step(np.float32, np.int32)).inspect_llvm()
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "fused_add"),
+    [
+        ("x86_64-linux-gnu", "haswell", r"vfmadd\d+ps\s[^\n]*ymm"),
+        ("aarch64-apple-darwin", "apple-m1", r"fmla(\.4s|\s+v\d+\.4s)"),
+    ],
+    ids=["AVX2", "NEON"],
+)
+def test_other_processors_get_vector_code(step_in_llvm, triple, cpu, fused_add):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu=cpu, opt=3)
+    module = binding.parse_assembly(step_in_llvm)
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    assembly = machine.emit_assembly(module)
+    assert len(re.findall(fused_add, assembly)) > 100 and "zmm" not in assembly

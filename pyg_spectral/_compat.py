@@ -22,6 +22,7 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 no_torch_function = torch._C._disabled_torch_function_impl
 wrapper_tensor = Tensor._make_wrapper_subclass
+untracked_view = torch.ops.aten._unsafe_view  # as matmul returns, for a tensor of its own making
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
 

@@ -52,7 +52,7 @@ def apply(
             _mapped(operator, weight, _with_numbers(operator, expansion, x), dtype, bias),
             None,
         )
-    elif expansion.coefficients is None and expansion.recurrence and x.dim() == 2:
+    elif expansion.coefficients is None and expansion.recurrence and _is_row(bias, weight, x):
         # The last step adds the bias as it goes.
         out, bias = (
             _with_numbers(operator, expansion, _mapped(operator, weight, x, dtype), bias),
@@ -78,6 +78,13 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
     given += [len(weight)] if isinstance(weight, list) else []
     if given and given != [count] and not torch.jit.is_tracing():
         raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
+
+
+def _is_row(bias: Tensor | None, lin: Linear, x: Tensor) -> bool:
+    """Whether a kernel may add the bias, which it would neither broadcast nor check."""
+    if bias is None or x.dim() != 2:
+        return False
+    return bias.shape == lin.weight.shape[:1] and bias.device == x.device
 
 
 def _is_shared(expansion: Expansion) -> bool:

@@ -32,6 +32,8 @@ def check_weight(weight: Tensor, x: Tensor) -> None:
             f"'x' has {x.size(-1)} features (shape {list(x.shape)}), but the layer takes "
             f"{weight.size(1)}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
         )
+    if weight.device != x.device:
+        raise ValueError(f"'x' is on {x.device}, but the layer is on {weight.device}. Move one.")
     if weight.dtype != x.dtype and not torch.is_autocast_enabled(x.device.type):
         raise ValueError(
             f"'x' is {x.dtype}, but the layer's weights are {weight.dtype}. "

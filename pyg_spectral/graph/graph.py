@@ -12,7 +12,7 @@ from torch_geometric.utils.num_nodes import maybe_num_nodes
 from pyg_spectral.graph.checks import check_count, check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
-from pyg_spectral.graph.reuse import Prepared
+from pyg_spectral.graph.reuse import Prepared, pattern_of
 from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
 from pyg_spectral.operators.handles import to_handle
 
@@ -57,7 +57,8 @@ class Graph:
             num_nodes = declared_size(edge_index) if degree is None else len(degree)
         # Otherwise `x` may bring more, isolated nodes, and the edges are treated as plain ones.
         self._sized = num_nodes is not None or kernel is not None
-        bare = Prepared.of(index, int(maybe_num_nodes(index, num_nodes)), kernel)
+        num_nodes = int(maybe_num_nodes(index, num_nodes))
+        pattern = pattern_of(index, num_nodes, kernel)
         if weight is not None:
             if weight.requires_grad:
                 raise ValueError(
@@ -66,11 +67,11 @@ class Graph:
                 )
             check_weight_values(weight)
         if degree is not None:
-            check_full_degree(degree, bare.edges.edge_index, weight, bare.edges.num_nodes)
-        prepared = bare.weighted(weight, degree)
+            check_full_degree(degree, index, weight, num_nodes)
+        prepared = Prepared(pattern, weight, degree)
         self._edge_index, self._edge_weight, _, self._degree = prepared.edges
         self._handle, self._kernel = to_handle(prepared), kernel
-        self._nodes = index.new_empty(bare.edges.num_nodes, 0)  # a size that compiles as dynamic
+        self._nodes = index.new_empty(num_nodes, 0)  # a size that compiles as dynamic
 
     @classmethod
     def from_data(

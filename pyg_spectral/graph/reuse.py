@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyg_spectral.graph.checks import check_index_range
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.kernels.cpu.graphs import copy_edges, equal
+from pyg_spectral.kernels.cpu.graphs import copy_edges, starts_with
 from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Pattern
 
@@ -21,35 +21,38 @@ Made = TypeVar("Made")
 _MOST_KEPT, _MOST_COPIES = 16, 8
 
 
+def pattern_of(edge_index: Tensor, num_nodes: int, kernel: str | None = None) -> Pattern:
+    """A checked copy of the edges, followed by the diagonal."""
+    count = edge_index.size(1)
+    with torch.inference_mode(False):  # learned weights make autograd keep it
+        index = edge_index.new_empty(2, count + num_nodes, dtype=index_dtype(count + num_nodes + 1))
+    if not (edge_index.is_cpu and copy_edges(index, edge_index)):
+        check_index_range(edge_index, num_nodes)
+        index[:, :count] = edge_index
+        index[:, count:] = torch.arange(num_nodes, device=index.device)
+    return Pattern(index, (num_nodes, num_nodes), kernel)
+
+
 class Prepared:
-    """A checked private copy of a graph with constant weights, and what has been made of it."""
+    """A private copy of a graph with constant weights, and what has been made of it."""
 
-    __slots__ = "edges", "pattern", "by_weight", "_kept", "__weakref__"
+    __slots__ = "pattern", "weight", "full_degree", "by_weight", "_kept", "__weakref__"
 
-    def __init__(self, edges: Edges, pattern: Pattern) -> None:
-        self.edges, self.pattern = edges, pattern  # which has the edges, then the diagonal
+    def __init__(
+        self, pattern: Pattern, weight: Tensor | None = None, full_degree: Tensor | None = None
+    ) -> None:
+        self.pattern = pattern  # the edges, then the diagonal
+        self.weight = None if weight is None else weight.detach().clone()
+        self.full_degree = None if full_degree is None else full_degree.detach().clone()
         self.by_weight: WeakKeyDictionary | None = None
         self._kept: dict[Hashable, Any] = {}
 
-    @staticmethod
-    def of(edge_index: Tensor, num_nodes: int, kernel: str | None = None) -> "Prepared":
-        count = edge_index.size(1)
-        index = edge_index.new_empty(2, count + num_nodes, dtype=index_dtype(count + num_nodes + 1))
-        if not (edge_index.is_cpu and copy_edges(index, edge_index)):
-            check_index_range(edge_index, num_nodes)
-            index[:, :count] = edge_index
-            index[:, count:] = torch.arange(num_nodes, device=index.device)
-        pattern = Pattern(index, (num_nodes, num_nodes), kernel)
-        # One tensor serves as both, since a second would cost a small graph more than its edges.
-        return Prepared(
-            Edges(index.as_strided_((2, count), (count + num_nodes, 1)), None, num_nodes), pattern
+    @property
+    def edges(self) -> Edges:
+        index, nodes = self.pattern.index, self.pattern.shape[0]
+        return Edges(
+            index.narrow(1, 0, index.shape[1] - nodes), self.weight, nodes, self.full_degree
         )
-
-    def weighted(self, edge_weight: Tensor | None, full_degree: Tensor | None = None) -> "Prepared":
-        weight, degree = (
-            t if t is None else t.detach().clone() for t in (edge_weight, full_degree)
-        )
-        return Prepared(self.edges._replace(edge_weight=weight, full_degree=degree), self.pattern)
 
     def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
         made = self._kept.get(key)
@@ -79,12 +82,8 @@ def find(
     """
     views, view = _views(_known, index_owner)
     bare = views.get(view)
-    if (
-        bare is None
-        or bare.edges.num_nodes != num_nodes
-        or not _equal(bare.edges.edge_index, edge_index)
-    ):
-        bare = _keep(views, view, Prepared.of(edge_index, num_nodes), index_owner)
+    if bare is None or not _same_edges(bare, edge_index, num_nodes):
+        bare = _keep(views, view, Prepared(pattern_of(edge_index, num_nodes)), index_owner)
     if edge_weight is None or weight_owner is None:
         return bare
 
@@ -92,12 +91,8 @@ def find(
         bare.by_weight = WeakKeyDictionary()
     views, view = _views(bare.by_weight, weight_owner)
     prepared = views.get(view)
-    if (
-        prepared is None
-        or prepared.edges.edge_weight.dtype != edge_weight.dtype
-        or not _equal(prepared.edges.edge_weight, edge_weight)
-    ):
-        prepared = _keep(views, view, bare.weighted(edge_weight), weight_owner)
+    if prepared is None or not _same(prepared.weight, edge_weight):
+        prepared = _keep(views, view, Prepared(bare.pattern, edge_weight), weight_owner)
     return prepared
 
 
@@ -116,7 +111,14 @@ def _keep(views: dict[Hashable, Any], view: Hashable, value: Made, owner: Tensor
     return value
 
 
-def _equal(private: Tensor, given: Tensor) -> bool:
-    if private.is_cpu and given.is_cpu and given.dim() == 2:
-        return equal(private, given)  # torch would widen a copy first
-    return private.device == given.device and torch.equal(private, given)
+def _same_edges(known: Prepared, edge_index: Tensor, num_nodes: int) -> bool:
+    index = known.pattern.index
+    if known.pattern.shape[0] != num_nodes or index.shape[1] - num_nodes != edge_index.shape[1]:
+        return False
+    if index.is_cpu and edge_index.is_cpu:
+        return starts_with(index, edge_index)  # torch would widen a copy first
+    return index.device == edge_index.device and torch.equal(known.edges.edge_index, edge_index)
+
+
+def _same(private: Tensor, given: Tensor) -> bool:
+    return private.dtype == given.dtype and private.device == given.device and private.equal(given)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from pyg_spectral._compat import dispatch_modes
+from pyg_spectral._compat import dispatch_modes, untracked_view
 
 # With AVX-512, torch's convolution (oneDNN) is two or three times as fast as its BLAS on tall
 # matrices. But it takes up to a millisecond to set up each new shape, which this much work repays.
@@ -37,7 +37,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     out = F.conv2d(_as_image(x), weight[:, :, None, None], bias)
-    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.size(0))
+    return untracked_view(out.permute(0, 2, 3, 1).contiguous(), (*x.shape[:-1], weight.size(0)))
 
 
 def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool, repeats: int) -> None:

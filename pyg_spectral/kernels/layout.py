@@ -23,7 +23,7 @@ class Layout(ABC):
         self.rows, self.columns = shape[::-1] if transposed else shape
 
     def row_and_col(self) -> tuple[Tensor, Tensor]:
-        first, second = self.index.as_strided((2, self.count), self.index.stride())
+        first, second = self.index[:, : self.count]
         return (first, second) if self.transposed else (second, first)
 
     @abstractmethod

@@ -27,8 +27,7 @@ def layout_class(kernel: str | None, index: Tensor) -> type[Layout]:
 class Pattern:
     """Where the entries are: columns above rows, as in an `edge_index`.
 
-    The caller has checked the indices, and gives them up. Only their memory and strides count
-    from then on, not their shape.
+    The caller has checked the indices, and gives them up.
     """
 
     __slots__ = "index", "shape", "_kind", "_layouts"
@@ -69,7 +68,9 @@ class Matrix:
         if x.shape[0] != layout.columns or x.dtype != self.dtype:
             raise ValueError(f"{x.dtype} {list(x.shape)} does not fit this {self.dtype} matrix.")
         if x.numel() == 0 or layout.rows == 0:
-            return update.harvest(update.finish(x.new_zeros(layout.rows, x.size(1)), x))
+            return update.harvest(update.finish(x.new_zeros(layout.rows, x.size(1)), x, out))
+        if not x.data_ptr():
+            raise ValueError("The features' memory has been freed.")
         return layout.step(self.arranged(transposed), x, update, out)
 
     def arranged(self, transposed: bool) -> Any:

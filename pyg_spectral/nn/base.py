@@ -40,7 +40,7 @@ class SpectralLayer(GenericMessagePassing):
             and not (self.explain or self.decomposed_layers > 1)
             and not (has_message_hooks(self) or has_hooks(self.aggr_module))
             and _stages_of(type(self)) == self._own_stages
-            and self.__dict__.keys().isdisjoint(_STAGES)
+            and not [name for name in _STAGES if name in self.__dict__]
             and not needs_plain_ops()
         )
 

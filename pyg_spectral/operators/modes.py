@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_spectral import _compat
 
-_TENSORS = {Tensor, torch.nn.Parameter}
+_PLAIN = {Tensor, torch.nn.Parameter}
 
 
 def needs_plain_ops() -> bool:
@@ -42,14 +42,17 @@ def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
-def is_watched(*arguments: Any) -> bool:
+def is_watched(*arguments: object) -> bool:
     """Whether work on these has to pass torch's dispatcher, for a compiler, mode or wrapper."""
     if torch.compiler.is_compiling() or _compat.dispatch_modes():
         return True
     for argument in arguments:
-        kind = type(argument)
-        if kind is _compat.FakeTensor:
-            return True
-        if kind in _TENSORS and (argument.is_meta or not _compat.has_storage(argument)):
+        # A kernel reads addresses, behind which lies nothing for a meta tensor or a lazy zero.
+        if isinstance(argument, Tensor) and not (
+            type(argument) in _PLAIN
+            and _compat.has_storage(argument)
+            and argument.data_ptr()
+            and not argument.is_neg()
+        ):
             return True
     return False

@@ -16,7 +16,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.fingerprint import fingerprints
 from pyg_spectral.graph.matrix import GraphMatrix
-from pyg_spectral.graph.reuse import Prepared
+from pyg_spectral.graph.reuse import pattern_of
 from pyg_spectral.graph.sampling import is_sample
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import ROUNDING, check_symmetric
@@ -154,7 +154,7 @@ class AddChebyshevTerms(GraphTransform):
                     "non-negative weights, and normalization 'sym' or 'rw'."
                 )
         values = laplacian.affine(1.0, -1.0).values(dtype)
-        return Matrix(Prepared.of(edges.edge_index, edges.num_nodes).pattern, values)
+        return Matrix(pattern_of(edges.edge_index, edges.num_nodes), values)
 
     def _block(self, x: Tensor, number: int, dtype: torch.dtype) -> Tensor:
         start = number * self.block_columns

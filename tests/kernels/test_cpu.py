@@ -13,6 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llvmlite import binding
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.data import DataLoader
 
 from pyg_spectral import filters
@@ -130,6 +131,7 @@ def test_the_routes_of_large_dense_products(case, widths, fresh, monkeypatch):
         x = sample.features(*leading, channels=widths[0], dtype=torch.float32).requires_grad_()
         inputs, results = [x, *layer.parameters()], []
         for out in (layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]).float()):
+            assert leading or not out._is_view()
             plain = torch.autograd.grad(out.square().sum(), inputs, retain_graph=True)
             first = torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
             second = torch.autograd.grad(sum(g.square().sum() for g in first), inputs)
@@ -192,3 +194,25 @@ def test_other_processors_get_vector_code(step_in_llvm, triple, cpu, fused_add):
     module.triple, module.data_layout = triple, str(machine.target_data)
     assembly = machine.emit_assembly(module)
     assert len(re.findall(fused_add, assembly)) > 100 and "zmm" not in assembly
+
+
+@every_edge_layer
+@pytest.mark.parametrize("widths", [(3, 2), (3, 5)])
+def test_tensors_whose_address_does_not_hold_their_values(case, widths):
+    layer, sample = case.layer(*widths), case.sample()
+    x, graph = sample.features().requires_grad_(), sample[:2]
+    assert not torch.autograd.grad(layer(x, *graph).sgn().sum(), x)[0].any()  # a lazy zero
+    with torch.no_grad():
+        assert_close(layer(torch._neg_view(x), *graph), layer(-x, *graph))
+        assert_close(layer(TwoTensor(x.detach(), 2 * x), *graph).b, layer(2 * x, *graph))
+
+
+def test_a_bias_of_another_shape_broadcasts_or_raises():
+    layer, sample = GCNConv(30, 20).double(), messy()
+    x = sample.features(channels=30)
+    for shape in ((), (1,), (7, 1)):
+        layer.bias = torch.nn.Parameter(torch.randn(shape).double())
+        assert_close(layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]))
+    layer.bias = torch.nn.Parameter(torch.ones(3).double())
+    with pytest.raises(RuntimeError, match="must match"):
+        layer(x, *sample[:2])

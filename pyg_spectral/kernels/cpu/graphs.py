@@ -8,11 +8,9 @@ from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
 NORMALIZATIONS = None, "sym", "rw"
 
 
-def equal(private: Tensor, given: Tensor) -> bool:
-    """Whether two lists of edges are the same, in whatever types."""
+def starts_with(private: Tensor, given: Tensor) -> bool:
+    """Whether one list of edges begins with another, in whatever types."""
     count = given.shape[1]
-    if private.shape[1] != count:
-        return False
     fields = count, private.data_ptr(), private.stride(0), given.data_ptr(), *given.stride()
     loop = compiled("preparation.differs", private.dtype, given.dtype)
     return not launch(loop, tasks_for(4 * count), *fields)

@@ -82,6 +82,7 @@ def measure(
     graphs: Graphs, names: tuple[str, ...] = GRAPHS, widths: tuple = WIDTHS
 ) -> dict[str, dict[str, Cell]]:
     found: dict[str, dict[str, Cell]] = {}
+    torch.compiler.config.recompile_limit = 100  # beyond it, a compiled peer would run uncompiled
     for row, cases in rows(widths).items():
         torch.compiler.reset()
         for name in tqdm(names, row, leave=False):

@@ -10,7 +10,7 @@ from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
 from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
-AHEAD = 12  # how many entries ahead a row of x is fetched. The columns are padded for that.
+AHEAD = 24  # how many entries ahead a row of x is fetched. The columns are padded for that.
 ROW_COST = 4  # a row takes about as long as this many entries
 # Hubs are summed in segments, which threads share, and which keep rounding errors small.
 SEGMENT = 2048

@@ -70,8 +70,8 @@ def race(
         if agree and not (out - expected).abs().max() <= 1e-4 * expected.abs().max():
             raise AssertionError(f"{name} disagrees by {(out - expected).abs().max():.2g}")
         del out
-        if seconds < 1 or "compiled" in name or "triton" in name:
-            steps[name]()  # a cached layer compiles once more, at its second call
+        if seconds < 1 or any(word in name for word in ("ours", "eager", "compiled", "triton")):
+            steps[name]()  # these compile at their first call, and a cached layer at its second too
             seconds = timed(steps[name])
         repeats[name] = max(1, int(0.06 / seconds))
     times = {name: [] for name in steps}

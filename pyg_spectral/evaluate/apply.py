@@ -43,23 +43,18 @@ def apply(
     free = sum(check_linear(lin, x) for lin in lins) == len(lins) and operator.linear
     if isinstance(weight, list):
         out = _with_matrices(operator, expansion, x, lins, free)
-    elif weight is None:
-        out = _with_numbers(operator, expansion, x)
-    elif not free:
-        out = _with_numbers(operator, expansion, transform(weight, x, dtype))
+    elif weight is None or not free:
+        out = _with_numbers(
+            operator, expansion, x if weight is None else transform(weight, x, dtype)
+        )
     elif _is_shared(expansion) and x.layout == torch.strided and x.size(-1) < weight.weight.size(0):
-        out, bias = (
-            _mapped(operator, weight, _with_numbers(operator, expansion, x), dtype, bias),
-            None,
-        )
-    elif expansion.coefficients is None and expansion.recurrence and _is_row(bias, weight, x):
-        # The last step adds the bias as it goes.
-        out, bias = (
-            _with_numbers(operator, expansion, _mapped(operator, weight, x, dtype), bias),
-            None,
-        )
+        filtered = _with_numbers(operator, expansion, x)
+        return finish(_mapped(operator, weight, filtered, dtype, bias), None, dtype)
     else:
-        out = _with_numbers(operator, expansion, _mapped(operator, weight, x, dtype))
+        mapped = _mapped(operator, weight, x, dtype)
+        if expansion.coefficients is None and expansion.recurrence and _is_row(bias, mapped):
+            return finish(_last_term(operator, expansion, mapped, bias), None, dtype)
+        out = _with_numbers(operator, expansion, mapped)
     # A hook, a compiler or a checkpoint may have kept the tensor.
     owned = bias is not None and free and not (out is x or is_watched() or is_view(out))
     return finish(out, bias, dtype, owned)
@@ -80,11 +75,13 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
         raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
 
 
-def _is_row(bias: Tensor | None, lin: Linear, x: Tensor) -> bool:
+def _is_row(bias: Tensor | None, x: Tensor) -> bool:
     """Whether a kernel may add the bias, which it would neither broadcast nor check."""
-    if bias is None or x.dim() != 2:
-        return False
-    return bias.shape == lin.weight.shape[:1] and bias.device == x.device
+    return (
+        bias is not None
+        and (bias.shape, bias.dtype, bias.device) == (x.shape[1:], x.dtype, x.device)
+        and x.dim() == 2
+    )
 
 
 def _is_shared(expansion: Expansion) -> bool:
@@ -96,37 +93,32 @@ def _mapped(
 ) -> Tensor:
     """A plain linear map. A large one runs as a series of degree 0, for the sake of its buffers."""
     weight = lin.weight
-    large = (
+    if (
         x.is_cpu
         and x.layout == torch.strided
         and x.numel() * max(weight.shape) > _FRESH * x.size(-1)
-    )
-    if (
-        large
-        and x.dtype == dtype
-        and weight.dtype == working_dtype(dtype)
-        and not torch.is_autocast_enabled("cpu")
     ):
-        product = operator.fixed(dtype)
+        exact = x.dtype == dtype == working_dtype(dtype) and not torch.is_autocast_enabled("cpu")
+        product = operator.fixed(dtype) if exact else None
         if product is not None:
             out = series(product, [], Matrices(weight[None]), x)
             return finish(out, bias, dtype, not is_watched())
     return multiply(weight, x, dtype, bias)
 
 
-def _with_numbers(
-    operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor | None = None
-) -> Tensor:
+def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:
     x = as_type(densified(x), working_dtype(x.dtype))
-    if expansion.coefficients is not None:
-        mixer = Numbers(expansion.as_bank().to(x.device), expansion.merges)
-        return _mixed(operator, expansion, mixer, x)
-    previous = None
-    for k, (a, b, c) in enumerate(expansion.recurrence, 1):
-        term = (
-            as_type(bias, x.dtype) if bias is not None and k == len(expansion.recurrence) else None
-        )
-        previous, x = x, operator.step(x, Update(a, b, c, previous, term))
+    if expansion.coefficients is None:
+        return _last_term(operator, expansion, x, None)
+    mixer = Numbers(expansion.as_bank().to(x.device), expansion.merges)
+    return _mixed(operator, expansion, mixer, x)
+
+
+def _last_term(operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor | None) -> Tensor:
+    """The last step adds the bias as it goes."""
+    previous, last = None, len(expansion.recurrence) - 1
+    for k, (a, b, c) in enumerate(expansion.recurrence):
+        previous, x = x, operator.step(x, Update(a, b, c, previous, bias if k == last else None))
     return x
 
 
@@ -173,9 +165,8 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
     product = at_precision(product, expansion, x.dtype) if late else product
     if x.dim() == 2:
         return narrowed(series(product, expansion.recurrence, mixer, wide), x.dtype)
-    out = series(
-        product, expansion.recurrence, mixer, wide.movedim(operator.node_dim, 0).contiguous()
-    )
+    wide = wide.movedim(operator.node_dim, 0).contiguous()
+    out = series(product, expansion.recurrence, mixer, wide)
     return narrowed(out.movedim(0, operator.node_dim), x.dtype)
 
 

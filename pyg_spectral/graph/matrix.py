@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_spectral.graph.checks import violated, without_waiting
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, with_diagonal
-from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weight
+from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weight, highest
 from pyg_spectral.graph.symmetry import scrambled
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.operators.base import Bounds, Number
@@ -111,9 +111,7 @@ class GraphMatrix:
 
     def bounds(self) -> Bounds:
         if self.adjust is not None:
-            top = torch.nn.functional.pad(
-                self.entries(torch.float64).diagonal.detach(), (0, 1)
-            ).max()
+            top = highest(self.entries(torch.float64).diagonal.detach())
             return Bounds(-1.0, 2 * top + 1, top)
         low, high, diagonal = (self.scale * v + self.shift for v in self._facts("bounds", 3))
         if not isinstance(self.scale, Tensor) and self.scale < 0:

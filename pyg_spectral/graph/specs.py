@@ -57,7 +57,7 @@ class Spec:
         """Gershgorin's."""
         sizes, diagonal = self.measured(edges)
         radii = sum_at(edges.edge_index[1], sizes.abs(), edges.num_nodes)
-        return Bounds(-_top(radii - diagonal), _top(diagonal + radii), _top(diagonal))
+        return Bounds(-highest(radii - diagonal), highest(diagonal + radii), highest(diagonal))
 
     def skew(self, edges: Edges) -> Number:
         """As `Source.skew`."""
@@ -119,22 +119,22 @@ class Laplacian(Spec):
 
     def bounds(self, edges: Edges) -> Bounds:
         sizes, diagonal = self.measured(edges)
-        (source, target), top = edges.edge_index, _top(diagonal)
+        (source, target), top = edges.edge_index, highest(diagonal)
         radii = sum_at(target, sizes.abs(), edges.num_nodes)
         high = 2 * top
         if self.normalization is None and edges.full_degree is None:
             # Merris's bound: a node's degree, plus the mean degree of its neighbours.
             around = sum_at(target, sizes.abs() * radii.index_select(0, source), edges.num_nodes)
-            high = high.minimum(_top(radii + around / radii.masked_fill(radii == 0, 1.0)))
+            high = high.minimum(highest(radii + around / radii.masked_fill(radii == 0, 1.0)))
         signed = (sizes > 0).any()
-        low = torch.where(signed, -_top(radii - diagonal).clamp(min=1e-300), 0.0)
-        return Bounds(low, torch.where(signed, _top(diagonal + radii), high), top)
+        low = torch.where(signed, -highest(radii - diagonal).clamp(min=1e-300), 0.0)
+        return Bounds(low, torch.where(signed, highest(diagonal + radii), high), top)
 
     def skew(self, edges: Edges) -> Number:
         ratio = torch.ones((), dtype=torch.float64, device=edges.edge_index.device)
         if self.normalization == "rw":  # which is D^-½ · sym · D^½
             degree = self.degree(edges).abs()
-            ratio = (_top(degree) * _top(1 / degree)).sqrt().clamp(min=1.0)
+            ratio = (highest(degree) * highest(1 / degree)).sqrt().clamp(min=1.0)
         if edges.full_degree is not None:  # a sample stands for an undirected graph
             return ratio
         return torch.where(unbalanced(edges).any(), math.inf, ratio)
@@ -171,6 +171,6 @@ def has_no_negative_weight(edges: Edges) -> bool:
     )
 
 
-def _top(values: Tensor) -> Tensor:
+def highest(values: Tensor) -> Tensor:
     """The largest value, and at least 0."""
     return torch.nn.functional.pad(values, (0, 1)).max()

@@ -10,7 +10,7 @@ from pyg_spectral._compat import dispatch_modes, untracked_view
 # With AVX-512, torch's convolution (oneDNN) is two or three times as fast as its BLAS on tall
 # matrices. But it takes up to a millisecond to set up each new shape, which this much work repays.
 _LEAST_WORK = 2e7 if torch.backends.cpu.get_cpu_capability() == "AVX512" else float("inf")
-_BLOCK_ELEMENTS = 1 << 19  # a fresh result of this size lands in memory that is in use already
+_BLOCK_ELEMENTS = 1 << 20  # a fresh result of this size lands in memory that is in use already
 
 
 def _convolves(x: Tensor, outputs: int) -> bool:

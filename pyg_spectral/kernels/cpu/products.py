@@ -60,13 +60,17 @@ def _tile(lanes: int) -> Any:
                     product, one, load(pointer(sums, real), at, at + count, lanes)
                 )
                 entry += SEGMENT
+            waiting = zero
             while entry < end:
+                if lanes <= 16:  # two sums in turn, as one short vector would wait for itself
+                    product, waiting = waiting, product
                 if far:
                     for line in ahead:
                         prefetch(x, col[entry + AHEAD] * width + column + line)
                 sent = load(x, col[entry] * width + column, x_size, lanes)
                 product = multiply_add(product, filled(values[entry], lanes), sent)
                 entry += 1
+            product = multiply_add(product, one, waiting) if lanes <= 16 else product
 
             at, result = row * width + column, multiply_add(zero, filled(a, lanes), product)
             if b != 0:

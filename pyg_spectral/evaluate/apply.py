@@ -16,6 +16,7 @@ from pyg_spectral.evaluate.recurrence import clenshaw, stepwise
 from pyg_spectral.evaluate.series import series
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
+from pyg_spectral.kernels.dense import is_tall
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
@@ -91,12 +92,18 @@ def _is_shared(expansion: Expansion) -> bool:
 def _mapped(
     operator: Operator, lin: Linear, x: Tensor, dtype: torch.dtype, bias: Tensor | None = None
 ) -> Tensor:
-    """A plain linear map. A large one runs as a series of degree 0, for the sake of its buffers."""
+    """A plain linear map. A large one runs as a series of degree 0, on the series' own buffers.
+
+    That is also how compiled code reaches the faster of torch's products.
+    """
     weight = lin.weight
     if (
         x.is_cpu
         and x.layout == torch.strided
-        and x.numel() * max(weight.shape) > _FRESH * x.size(-1)
+        and (
+            x.numel() * max(weight.shape) > _FRESH * x.size(-1)
+            or (torch.compiler.is_compiling() and is_tall(x, weight.size(0)))
+        )
     ):
         exact = x.dtype == dtype == working_dtype(dtype) and not torch.is_autocast_enabled("cpu")
         product = operator.fixed(dtype) if exact else None

@@ -57,11 +57,11 @@ class Matrices(NamedTuple):
         return x @ self._right(k)
 
     def mix_into(self, out: Tensor, k: int, x: Tensor, add: bool) -> None:
-        linear_into(out, x, self._right(k).T, add, len(self.values))
+        linear_into(out, x, self._right(k).T, add)
 
     def gradient(self, x: Tensor, grad: Tensor) -> Tensor:
         left, right = (x, grad) if self.transposed else (grad, x)
-        return weight_gradient(left, right, len(self.values))
+        return weight_gradient(left, right)
 
     def _right(self, k: int) -> Tensor:
         return self.values[k] if self.transposed else self.values[k].T

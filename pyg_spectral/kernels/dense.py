@@ -13,15 +13,14 @@ _LEAST_WORK = 2e7 if torch.backends.cpu.get_cpu_capability() == "AVX512" else fl
 _BLOCK_ELEMENTS = 1 << 20  # a fresh result of this size lands in memory that is in use already
 
 
+def is_tall(x: Tensor, outputs: int) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and x.numel() * outputs >= _LEAST_WORK
+
+
 def _convolves(x: Tensor, outputs: int) -> bool:
-    return (
-        x.is_cpu
-        and x.dtype == torch.float32
-        and not torch.jit.is_tracing()
-        and not torch.compiler.is_exporting()
-        and x.numel() * outputs >= _LEAST_WORK
-        and (torch.compiler.is_compiling() or not dispatch_modes())  # which expect a product
-    )
+    """Compilers, tracers and modes get a product. Inductor would transpose an image to and fro."""
+    seen = torch.compiler.is_compiling() or torch.jit.is_tracing() or dispatch_modes()
+    return not seen and is_tall(x, outputs)
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -40,9 +39,9 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     return untracked_view(out.permute(0, 2, 3, 1).contiguous(), (*x.shape[:-1], weight.size(0)))
 
 
-def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool, repeats: int) -> None:
-    """Write `linear(x, weight)` to `out`, or add it. Its shape recurs `repeats` times."""
-    if not _convolves(x, weight.size(0) * repeats) or torch.is_autocast_enabled("cpu"):
+def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool) -> None:
+    """Write `linear(x, weight)` to `out`, or add it."""
+    if not _convolves(x, weight.size(0)) or torch.is_autocast_enabled("cpu"):
         out.addmm_(x, weight.T, beta=int(add))
         return
     blocks, weight = 1 + out.numel() // _BLOCK_ELEMENTS, weight.contiguous()
@@ -50,9 +49,9 @@ def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool, repeats: int)
         (part.add_ if add else part.copy_)(_convolution(rows, weight))
 
 
-def weight_gradient(grad: Tensor, x: Tensor, repeats: int) -> Tensor:
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`gradᵀ x`."""
     shape = grad.size(1), x.size(1)
-    if not _convolves(x, shape[0] * repeats):
+    if not _convolves(x, shape[0]):
         return x.new_empty(shape).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
     return conv2d_weight(_as_image(x), (*shape, 1, 1), _as_image(grad))[:, :, 0, 0]

@@ -32,6 +32,8 @@ def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
     degree, room = len(expansion.recurrence), _WORST_CASE / _ROUNDOFF[dtype]
     if expansion.real or degree == 0:
         return degree**2 <= room  # Markov's bound on the slope
+    if expansion.converted:  # its noise grows with the terms, also if `reach` was too hopeful
+        room = _WORST_CASE / _ROUNDOFF[torch.float32]
     reach = expansion.reach
     return reach is not None and (1 + math.sqrt(2)) * reach <= room ** (1 / degree)
 
@@ -43,10 +45,9 @@ def precision(source: Source, expansion: Expansion, dtype: torch.dtype, known: b
     if known:
         allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED  # a series has a tolerance
         for candidate in dict.fromkeys([dtype, torch.float64]):
-            if _estimate(source, expansion, _ROUNDOFF[candidate]) <= allowed:
+            if _estimate(source, expansion, candidate) <= allowed:
                 return candidate
-    in_doubt = known or expansion.converted and not expansion.real
-    if expansion.coefficients is not None and (in_doubt or not is_safe(expansion, torch.float64)):
+    if expansion.coefficients is not None and (known or not is_safe(expansion, torch.float64)):
         _check_on_probe(source, expansion)
     return torch.float64
 
@@ -92,7 +93,7 @@ def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
     return narrow
 
 
-def _estimate(source: Source, expansion: Expansion, roundoff: float) -> float:
+def _estimate(source: Source, expansion: Expansion, dtype: torch.dtype) -> float:
     """The rounding error, as a share of the response."""
     degree, low, high, skew = len(expansion.recurrence), -1.0, 1.0, 1.0
     if not expansion.real:
@@ -105,8 +106,10 @@ def _estimate(source: Source, expansion: Expansion, roundoff: float) -> float:
     if expansion.coefficients is not None:
         coefficients = expansion.as_bank().detach().flatten(1).cpu().double().numpy()
     coefficients = coefficients[:, coefficients.any(0) & np.isfinite(coefficients).all(0)]
+    roundoff = _ROUNDOFF[dtype]
     sizes, recurrence, errors = abs(coefficients), tuple(expansion.recurrence), []
     doubts = roundoff * sizes * np.arange(1, degree + 2)[:, None] ** 0.5
+    doubts[sizes > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
     doubts += expansion.converted * _CONVERSION * sizes.max(0)
     with np.errstate(all="ignore"):
         for real, factor in ((True, skew), (False, 1.0))[: 1 + (skew > 1)]:
@@ -115,7 +118,7 @@ def _estimate(source: Source, expansion: Expansion, roundoff: float) -> float:
             errors.append(factor * (abs(values).max(1) @ doubts + roundoff * steepest))
         peak = abs(_basis(recurrence, low, high, True)[0].T @ coefficients).max(0)
         # The spectrum may miss the peak. Then only the filter's own coefficients set a scale.
-        scale = 1.0 if expansion.converted and not expansion.real else sizes.sum(0)
+        scale = 1.0 if expansion.converted and not expansion.real else np.linalg.norm(sizes, axis=0)
         shares = np.fmin.reduce(errors) / np.minimum(peak, scale)
     return float(shares.max(initial=0.0))  # NaN after an overflow, which passes no test
 

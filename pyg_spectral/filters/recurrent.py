@@ -7,10 +7,10 @@ from torch import Tensor
 
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.precision import is_safe
-from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, powers
+from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, powers, stepper, terms
 from pyg_spectral.filters.base import as_eigenvalues
 from pyg_spectral.filters.linear import Init, LinearFilter
-from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine
+from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, padded
 from pyg_spectral.graph.checks import violated
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable
@@ -54,6 +54,25 @@ class RecurrentFilter(LinearFilter):
             if violated(noise > _CLOSE / 10 * response.abs().max(), message):
                 raise ValueError(f"{message}. {_STABLE}")
         return response.to(eigenvalues.dtype)
+
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
+        """By the recurrence, on Chebyshev coefficients. Samples would put noise into the last."""
+        if degree < self.degree:
+            return super()._chebyshev(degree, end, device)
+        (scale, shift), weights = self._variable(), self._weights()
+        eye = torch.eye(self.degree + 2, dtype=torch.float64, device=weights.device)
+        # λ = end·(1 + T_1)/2, and T_1·T_k = (T_{k+1} + T_|k−1|)/2.
+        times = (eye.roll(1, 0).tril() + eye.roll(-1, 0).triu() + eye[1, :, None] * eye[0]) / 2
+        times = scale * end / 2 * (eye + times) + shift * eye
+        each = terms(stepper(times.mv), self._recurrence(), eye[0])
+        matrix = torch.stack(list(each), dim=1)[:-1]
+        series, noise = combine(matrix, weights), combine(matrix.abs(), weights.abs()).sum(0)
+        if not is_safe(self.expansion(self.degree), torch.float32):
+            cancels = noise > (1e3 * series.abs().sum(0)).clamp(min=1e11)
+            message = f"The terms of {type(self).__name__}({self.degree}) are too large for float64"
+            if violated(cancels | (~noise.isfinite() & weights.isfinite().all()), message):
+                raise ValueError(f"{message}. {_STABLE}")
+        return padded(series, degree)
 
     def _start(self, count: int, init: Init, learnable: bool) -> None:
         super()._start(count, init, learnable)

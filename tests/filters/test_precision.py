@@ -219,6 +219,11 @@ def check_case(seed):
     return "right"
 
 
+@pytest.mark.parametrize("seed", [642, 2889, 3372, 8252, 11689, 33546, 34367, 80280, 87857])
+def test_hard_draws(seed):
+    assert check_case(seed).startswith(("right", "refused"))
+
+
 @pytest.mark.parametrize("part", range(2))
 def test_only_right_results_or_refusals(part):
     cases = int(os.environ.get("PYG_SPECTRAL_CASES", 600))

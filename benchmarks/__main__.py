@@ -10,6 +10,7 @@ import torch
 from benchmarks import eigenbases, out_of_core, speedups, targets
 from benchmarks.graphs import Graphs
 from benchmarks.measure import machine
+from pyg_spectral.nn import GCNConv
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
@@ -30,6 +31,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.set_num_threads(2)
     graphs = Graphs(args.root)
+    # Loading Numba would otherwise count towards the first peak of memory.
+    GCNConv(1, 1)(torch.ones(1, 1), torch.zeros(2, 1, dtype=torch.int64))
     for part in args.parts:
         text = f"{PARTS[part](graphs)}\n\nMeasured on: {machine()}."
         print(text, end="\n\n", flush=True)

@@ -22,13 +22,21 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 no_torch_function = torch._C._disabled_torch_function_impl
 wrapper_tensor = Tensor._make_wrapper_subclass
-untracked_view = torch.ops.aten._unsafe_view  # as matmul returns, for a tensor of its own making
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
+# Where PyG keeps what `cached=True` reuses, and what `reset_parameters` sets to None.
+CACHED_GRAPH, CACHED_POWER, CACHED_MEAN = "_cached_edge_index", "_cached_x", "_cached_h"
 
 
 def in_function_transform() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_transformed() -> bool:
+    """`torch.jit.is_tracing()`, `in_function_transform()` or `in_make_fx()`, as every call asks."""
+    return (
+        torch._C._is_tracing() or in_function_transform() or (dispatch_modes() > 0 and in_make_fx())
+    )
 
 
 def in_fake_mode() -> bool:
@@ -97,9 +105,22 @@ def parameters_of(module: Module) -> Iterator[Tensor]:
         yield from getattr(part, "_former_parameters", {}).values()
 
 
+class _Absent:
+    def __get__(self, *_: object) -> None:
+        raise AttributeError
+
+
 class GenericMessagePassing(MessagePassing):
+    """With PyG's generic `propagate`, since a generated one loses a subclass's override.
+
+    These names hide the generated ones of any later base class.
+    """
+
+    propagate = MessagePassing.propagate
+    _orig_propagate = _jinja_propagate = _Absent()
+
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Keep PyG's generic `propagate`: a generated one loses a subclass's override."""
+        pass
 
 
 def has_message_hooks(layer: MessagePassing) -> bool:
@@ -111,6 +132,11 @@ def has_message_hooks(layer: MessagePassing) -> bool:
         or layer._aggregate_forward_pre_hooks
         or layer._aggregate_forward_hooks
     )
+
+
+def has_fused_hooks(layer: MessagePassing) -> bool:
+    before = layer._message_and_aggregate_forward_pre_hooks
+    return bool(before or layer._message_and_aggregate_forward_hooks)
 
 
 def fused_hooks(layer: MessagePassing) -> tuple[Iterable[Any], Iterable[Any]]:
@@ -127,17 +153,25 @@ def explainer_masks(layer: MessagePassing) -> tuple[Tensor | None, Tensor]:
     return mask.sigmoid() if mask is not None and layer._apply_sigmoid else mask, layer._loop_mask
 
 
+def take_cached_graph(layer: MessagePassing) -> tuple[Any, Tensor | None] | None:
+    """Remove and return the normalised graph and weights that one of PyG's layers has cached."""
+    if CACHED_GRAPH not in vars(layer):
+        return None
+    found = layer._cached_edge_index if layer._cached_adj_t is None else (layer._cached_adj_t, None)
+    layer._cached_edge_index = layer._cached_adj_t = None
+    return found
+
+
 def change_class(layer: MessagePassing, kind: Any) -> None:
-    """Make one of PyG's layers an instance of `kind`, without its caches and generated code."""
+    """Make one of PyG's layers an instance of `kind`, without its generated code."""
     blank, state = kind.__new__(kind), vars(layer)
     MessagePassing.__init__(blank)
     # PyG binds one of its own two versions of `propagate` to a layer that it has explained.
     own = type(layer)._orig_propagate, type(layer)._jinja_propagate
     if getattr(state.get("propagate"), "__func__", None) in own:
         del state["propagate"]
-    for name in ("_cached_edge_index", "_cached_adj_t"):
-        state.pop(name, None)
     explain, layer._explain = layer.explain, None
     layer.__class__ = kind
     layer.inspector, layer._fused_user_args = blank.inspector, blank._fused_user_args
+    layer._user_args = blank._user_args
     layer.explain = explain

@@ -3,6 +3,7 @@
 They need matplotlib, which the `plot` extra installs.
 """
 
+from inspect import signature
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -17,12 +18,24 @@ from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_shape, bank_size
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
-from pyg_spectral.nn import ChebConv, FilterProp, FourierConv, GCNConv, TermProp
+from pyg_spectral.nn import APPNP, ChebConv, FilterProp, FourierConv, GCNConv, LGConv, TermProp
 from pyg_spectral.nn.base import SpectralLayer
 from pyg_spectral.nn.filter_prop import FilterLayer
 from pyg_spectral.nn.responses import response_of
+from pyg_spectral.nn.smoothing_layer import SmoothingLayer
 
 __all__ = ["eigenvector", "impulse_response", "response", "signal", "spectrum"]
+_CURVES = (
+    Filter,
+    FilterLayer,
+    FourierConv,
+    TermProp,
+    GCNConv,
+    ChebConv,
+    APPNP,
+    LGConv,
+    SmoothingLayer,
+)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -59,15 +72,15 @@ def response(
         label: The entry in the legend.
         ax: The axes to draw into.
     """
-    kinds = Filter, FilterLayer, FourierConv, TermProp, GCNConv, ChebConv
     parts = [(label, source)]
-    if not isinstance(source, kinds):
-        layers = [(path, m) for path, m in source.named_modules() if isinstance(m, kinds[1:])]
+    if not isinstance(source, _CURVES):
+        layers = [(path, m) for path, m in source.named_modules() if isinstance(m, _CURVES[1:])]
         parts = [(_legend_entry(label, path, layer), layer) for path, layer in layers]
     if not parts:
         raise TypeError(
-            f"{type(source).__name__} holds no filter or layer of pyg_spectral's. "
-            "For PyG's GCNConv and ChebConv, call pyg_spectral.convert first."
+            f"{type(source).__name__} holds no filter, and no layer of pyg_spectral's with one "
+            "response. For PyG's GCNConv, ChebConv, APPNP, SGConv, SSGConv and LGConv, call "
+            "pyg_spectral.convert first. For other layers, draw an impulse_response."
         )
     ax = _axes(ax)
     for name, part in parts:
@@ -217,11 +230,24 @@ def impulse_response(
         out = basis.igft(gains * basis.gft(impulse))
     else:
         layer: Any = FilterProp(source, degree=degree) if isinstance(source, Filter) else source
-        if isinstance(layer, FilterProp):
-            _, width = bank_shape(layer.filter)
-        else:
-            width = (layer.lins[0] if isinstance(layer, ChebConv) else layer.lin).in_channels
-        graph = (basis,) if isinstance(layer, FourierConv) else (edge_index, edge_weight)
-        impulse = impulse.expand(-1, width)
-        out = layer(impulse, *graph) - layer(0 * impulse, *graph)  # without the bias
+        graph = basis if isinstance(layer, FourierConv) else edge_index
+        weights = {} if graph is basis or edge_weight is None else {"edge_weight": edge_weight}
+        impulse, inputs = (
+            impulse.expand(-1, _input_width(layer)),
+            signature(layer.forward).parameters,
+        )
+        out, rest = (
+            layer(*[x] * (1 + ("x_0" in inputs)), graph, **weights) for x in (impulse, 0 * impulse)
+        )
+        out = out - rest  # without the bias
     return signal(out[:, channel], edge_index, pos=pos, ax=ax)
+
+
+def _input_width(layer: Any) -> int:
+    if isinstance(layer, FilterProp):
+        return bank_shape(layer.filter)[1]
+    for part in layer.modules():
+        for name in ("in_channels", "in_features", "channels"):
+            if isinstance(width := getattr(part, name, None), int) and width > 0:
+                return width
+    return 1

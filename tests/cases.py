@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import pytest
 import torch
+import torch_geometric.nn as pyg
 from torch.nn import Linear, Sequential, Tanh
 
-from pyg_spectral import Eigenbasis, filters
+from pyg_spectral import Eigenbasis, filters, nn
 from pyg_spectral.nn import ChebConv, FilterConv, FilterProp, FourierConv, GCNConv, PolyConv
 
 from graphs import messy
@@ -42,6 +43,9 @@ class Case(NamedTuple):
     error: float = 0.0  # of an approximation
     undirected: bool = False
     takes_basis: bool = False
+    takes_weights: bool = True
+    homogeneous: bool = True  # `f(x) = g(x) W + bias`, so that scaling x or W scales the first part
+    matrices_are_weighted_edges: bool = True
 
     def layer(self, in_channels=3, out_channels=2, dtype=torch.float64, **kwargs):
         """With every parameter moved off its start, so that zeros hide nothing."""
@@ -51,7 +55,7 @@ class Case(NamedTuple):
         return layer
 
     def sample(self, **kwargs):
-        return messy(symmetric=self.undirected, **kwargs)
+        return messy(symmetric=self.undirected, weighted=self.takes_weights, **kwargs)
 
     def graph(self, sample):
         """The arguments that follow `x`."""
@@ -78,12 +82,70 @@ def by_recurrence(make_filter, degree, error):
     return Case(make, error, undirected=degree is not None)
 
 
+def without_sizes(layer, *args, **options):
+    return Case(lambda i, o, **kwargs: layer(*args, **options, **kwargs))
+
+
+# These four give their layers the arguments of the others.
+class GCN2Conv(nn.GCN2Conv):
+    def forward(self, x, edge_index, edge_weight=None):
+        return super().forward(x, x, edge_index, edge_weight)
+
+
+class LabelPropagation(nn.LabelPropagation):
+    def forward(self, x, edge_index, edge_weight=None):
+        with_gradients = nn.LabelPropagation.forward.__wrapped__
+        return with_gradients(self, x, edge_index, None, edge_weight, torch.tanh)
+
+
+class SAGEConv(nn.SAGEConv):
+    def forward(self, x, edge_index, edge_weight=None):
+        return super().forward(x, edge_index)
+
+
+class GINConv(nn.GINConv):
+    def forward(self, x, edge_index, edge_weight=None):
+        return super().forward(x, edge_index)
+
+
+def label_propagation(**options):
+    layer = LabelPropagation(2, 0.7)
+    vars(layer).update(options)  # which PyG's constructor does not take
+    layer.decomposed_layers = options.get("decomposed_layers", 1)
+    return layer
+
+
+def gin(**options):
+    def make(i, o, **kwargs):
+        return GINConv(Sequential(pyg.Linear(i, o), Tanh()), 0.3, **options, **kwargs)
+
+    return Case(make, takes_weights=False, homogeneous=False)
+
+
+def composite(case, **traits):
+    return case._replace(homogeneous=False, **traits)
+
+
 LAYERS = {
     "GCNConv": with_options(GCNConv),
     "ChebConv": with_options(ChebConv, 4),
     "PolyConv": with_options(PolyConv, 2),
     "FilterProp": Case(lambda i, o, **kwargs: FilterProp(filters.Chebyshev(3), **kwargs)),
     "FourierConv": in_basis(lambda c: filters.Free(4)),
+    "APPNP": composite(without_sizes(nn.APPNP, 3, 0.2)),
+    "SGConv": composite(with_options(nn.SGConv, 2)),
+    "SSGConv": composite(with_options(nn.SSGConv, 0.2, 2)),
+    "TAGConv": composite(with_options(nn.TAGConv, 2)),
+    "GCN2Conv": composite(Case(lambda i, o, **kwargs: GCN2Conv(i, 0.2, 0.5, 2, **kwargs))),
+    "ARMAConv": composite(with_options(nn.ARMAConv, 2, 2, act=Tanh())),
+    "LGConv": composite(without_sizes(nn.LGConv)),
+    "MixHopConv": composite(with_options(nn.MixHopConv)),
+    "LabelPropagation": composite(
+        Case(lambda i, o, **kwargs: label_propagation(**kwargs)), matrices_are_weighted_edges=False
+    ),
+    "SAGEConv": composite(with_options(SAGEConv), takes_weights=False),
+    "GraphConv": composite(with_options(nn.GraphConv)),
+    "GINConv": gin(),
 }
 VARIANTS = {
     "GCNConv improved": with_options(GCNConv, improved=True),
@@ -99,14 +161,18 @@ VARIANTS = {
     "FilterConv at its own degree": Case(
         lambda i, o, **kwargs: FilterConv(i, o, filters.Tikhonov(0.5), **kwargs), 1e-4, True
     ),
+    "SGConv cached": composite(with_options(nn.SGConv, 2, cached=True, add_self_loops=False)),
+    "MixHopConv of one power": composite(with_options(nn.MixHopConv, [1])),
+    "GINConv with a learned eps": gin(train_eps=True),
     "FourierConv per channel": in_basis(lambda c: filters.Free(3, channels=c)),
     **{f"FilterConv {name}": by_recurrence(*entry) for name, entry in FILTERS.items()},
     **{f"FourierConv {name}": in_basis(entry[0]) for name, entry in FILTERS.items()},
 }
 
 
-def over(cases, edges_only=False):
+def over(cases, edges_only=False, having=None):
     chosen = {name: c for name, c in cases.items() if not (edges_only and c.takes_basis)}
+    chosen = {name: c for name, c in chosen.items() if having is None or getattr(c, having)}
     return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
 
 
@@ -114,6 +180,8 @@ every_case = over(LAYERS | VARIANTS)
 every_edge_case = over(LAYERS | VARIANTS, edges_only=True)
 every_layer = over(LAYERS)
 every_edge_layer = over(LAYERS, edges_only=True)
+every_weighted_case = over(LAYERS | VARIANTS, True, "takes_weights")
+every_weighted_layer = over(LAYERS, True, "takes_weights")
 both_paths = pytest.mark.parametrize("fuse", [True, False], ids=["fused", "messages"])
 
 

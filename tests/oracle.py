@@ -4,7 +4,7 @@ except that a filter is asked for its response."""
 import numpy as np
 import torch
 
-from pyg_spectral import filters
+from pyg_spectral import filters, nn
 from pyg_spectral.nn import ChebConv, FourierConv, GCNConv
 
 
@@ -67,6 +67,62 @@ def cheb(layer, x, edge_index, edge_weight, lambda_max=None):
     )
 
 
+def linear(lin, x):
+    return x @ lin.weight.double().T + (0 if lin.bias is None else lin.bias.double())
+
+
+def arma(layer, s, x):
+    stacks = []
+    for k in range(layer.num_stacks):
+        h = x
+        for t, w in enumerate([layer.init_weight, *layer.weight][: layer.num_layers]):
+            root = x @ layer.root_weight[t, k].double() + layer.bias[t, k].double()
+            h = layer.act(s @ h @ w[k].double() + root)
+        stacks.append(h)
+    return sum(stacks) / len(stacks)
+
+
+def drop_in(layer, x, edge_index, edge_weight):
+    """PyG's other layers, as tests/cases.py calls them."""
+    n, loops = x.size(-2), float(getattr(layer, "add_self_loops", False))
+    ignores_weights = isinstance(layer, nn.SAGEConv | nn.GINConv)
+    a = adjacency(edge_index, None if ignores_weights else edge_weight, n, loops, layer.flow)
+    s = normalized(a, "sym", laplacian=False)
+    hops = [s.matrix_power(k) @ x for k in range(layer.num_hops + 1)]
+    match layer:
+        case nn.APPNP(alpha=alpha, K=K):
+            restarts = sum(alpha * (1 - alpha) ** k * hops[k] for k in range(K))
+            return restarts + (1 - alpha) ** K * hops[K]
+        case nn.SGConv():
+            return linear(layer.lin, hops[-1])
+        case nn.SSGConv(alpha=alpha):
+            return linear(layer.lin, alpha * x + (1 - alpha) * sum(hops[1:]) / layer.K)
+        case nn.TAGConv():
+            return sum(map(linear, layer.lins, hops)) + layer.bias.double()
+        case nn.GCN2Conv(alpha=alpha, beta=beta):
+            h = (1 - alpha) * hops[1] + alpha * x
+            return (1 - beta) * h + beta * h @ layer.weight1.double()
+        case nn.ARMAConv():
+            return arma(layer, s, x)
+        case nn.LGConv():
+            return hops[1]
+        case nn.MixHopConv():
+            parts = [linear(layer.lins[p], hops[p]) for p in layer.powers]
+            return torch.cat(parts, -1) + layer.bias.double()
+        case nn.LabelPropagation(alpha=alpha):
+            h = x
+            for _ in range(layer.num_layers):
+                h = (alpha * (s if edge_weight is None else a) @ h + (1 - alpha) * x).tanh()
+            return h
+        case nn.SAGEConv():
+            mean = normalized(a, "rw", laplacian=False)
+            return linear(layer.lin_l, mean @ x) + linear(layer.lin_r, x)
+        case nn.GraphConv():
+            return linear(layer.lin_rel, a @ x) + linear(layer.lin_root, x)
+        case nn.GINConv():
+            return linear(layer.nn[0], a @ x + (1 + layer.eps.double()) * x).tanh()
+
+
 def as_bank(response, filter):
     return response.reshape(len(response), *(1, 1, *filter.shape)[-2:])
 
@@ -106,6 +162,8 @@ def output(layer, x, edge_index, edge_weight=None, **kwargs):
         out = gcn(layer, x, edge_index, edge_weight)
     elif isinstance(layer, ChebConv):
         out = cheb(layer, x, edge_index, edge_weight, **kwargs)
+    elif not hasattr(layer, "filter"):
+        return drop_in(layer, x, edge_index, edge_weight)
     else:
         x = x @ layer.lin.weight.double().T if hasattr(layer, "lin") else x
         if isinstance(layer, FourierConv):

@@ -67,7 +67,7 @@ def test_torchs_wrapped_tensors():
     seen = []
     torch.func.vmap(lambda x: seen.extend([_compat.has_storage(x), _compat.as_array(x)]) or x)(ONE)
     assert _compat.has_storage(ONE) and not seen[0] and np.array_equal(seen[1], [1])
-    assert _compat.is_view(ONE[:]) and not _compat.is_view(_compat.untracked_view(ONE, (1, 1)))
+    assert _compat.is_view(ONE[:]) and not _compat.is_view(ONE)
 
 
 def test_torchs_deferred_assertion():
@@ -143,5 +143,11 @@ def test_pygs_generated_propagate_and_caches():
     assert type(layer).propagate is not pyg.MessagePassing.propagate
     assert type(nn.GCNConv(1, 1)).propagate is pyg.MessagePassing.propagate
     layer(torch.ones(2, 1), torch.tensor([[0], [1]]))
+    assert [t.size(-1) for t in _compat.take_cached_graph(layer)] == [3, 3]
+    assert getattr(layer, _compat.CACHED_GRAPH) is None
     _compat.change_class(layer, nn.GCNConv)
-    assert not [name for name in vars(layer) if "cached_" in name]
+    layer.explain = True
+    assert layer.propagate.__func__ is pyg.MessagePassing.propagate
+    assert "propagate" not in vars(layer)
+    assert _compat.CACHED_POWER in vars(pyg.SGConv(1, 1))
+    assert _compat.CACHED_MEAN in vars(pyg.SSGConv(1, 1, 0.5))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from pyg_spectral import Eigenbasis, filters, plot
+from pyg_spectral import Eigenbasis, filters, nn, plot
 from pyg_spectral.nn import ChebConv, FilterProp, GCNConv, ResidualGNN
 
 from cases import every_case, every_layer
@@ -25,6 +25,10 @@ def coloured(ax):
 @every_case
 def test_every_layer_has_a_response(case, ax):
     layer = case.layer()
+    if not (case.homogeneous or isinstance(layer, nn.APPNP | nn.LGConv | nn.SGConv | nn.SSGConv)):
+        with pytest.raises(TypeError, match="impulse_response"):
+            plot.response(layer, ax=ax)
+        return
     if not getattr(layer, "normalize", True):
         with pytest.raises(ValueError, match="normalize=False"):
             plot.response(layer, ax=ax)
@@ -43,6 +47,20 @@ def test_the_curves_are_the_responses(ax):
     x = np.asarray(ax.lines[0].get_xdata())
     expected = [np.exp(-2 * x), np.exp(-2 * x), 1 - x, abs((x - 1) / 2 + 2 * (x - 1) ** 2 - 1)]
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("layer", "formula"),
+    [
+        (nn.APPNP(2, 0.25), lambda t: 0.25 + 0.75 * t * (0.25 + 0.75 * t)),
+        (nn.SGConv(1, 1, 3), lambda t: t**3),
+        (nn.SSGConv(1, 1, 0.2, 2), lambda t: 0.2 + 0.4 * (t + t**2)),
+        (nn.LGConv(), lambda t: t),
+    ],
+)
+def test_the_curves_of_the_drop_ins(layer, formula, ax):
+    points, curve = map(np.asarray, plot.response(layer, ax=ax).lines[0].get_data())
+    np.testing.assert_allclose(curve, formula(1 - points), atol=1e-6)
 
 
 @pytest.mark.parametrize("degree", [None, 10])
@@ -93,8 +111,10 @@ def test_eigenvector(ax):
 @every_layer
 def test_an_impulse_colours_the_nodes_that_it_reaches(case, ax):
     layer = case.layer()
-    plot.impulse_response(layer, 0, path(9), basis=BASIS, ax=ax)
-    assert len(coloured(ax)) == (9 if layer.num_hops is None else layer.num_hops + 1)
+    last = -1 if isinstance(layer, nn.MixHopConv) else 0
+    plot.impulse_response(layer, 0, path(9), basis=BASIS, channel=last, ax=ax)
+    reached = 9 if layer.num_hops is None else layer.num_hops + 1
+    assert len(coloured(ax)) == reached - isinstance(layer, nn.LGConv)  # which has no loops
 
 
 def test_a_filters_impulse_response_either_way():

@@ -1,6 +1,5 @@
 """`apply`: the one evaluator."""
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
@@ -10,20 +9,18 @@ from torch_geometric.nn import Linear
 from pyg_spectral._compat import is_view
 from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import as_type, check_linear, multiply, transform
+from pyg_spectral.evaluate.linear import as_type, multiply, plain_weight, transform
 from pyg_spectral.evaluate.precision import at_precision, narrowed, precision
 from pyg_spectral.evaluate.recurrence import clenshaw, stepwise
 from pyg_spectral.evaluate.series import series
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
-from pyg_spectral.kernels.dense import is_tall
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.dense import is_addend
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 
 Weight: TypeAlias = Linear | list[Linear] | None
-# malloc takes a tensor of more elements from the system each time, one small page after another.
-_FRESH = 1 << 23
 
 
 def apply(
@@ -38,79 +35,85 @@ def apply(
     `weight` is one linear map, which comes before per-channel coefficients, or a list with one
     for each term. A map that is hooked or replaced is called in PyG's order, on PyG's layout.
     """
-    operator, dtype = operator.affine(expansion.scale, expansion.shift), x.dtype
-    lins: list[Linear] = [] if weight is None else weight if isinstance(weight, list) else [weight]
     _check_counts(expansion, weight)
-    free = sum(check_linear(lin, x) for lin in lins) == len(lins) and operator.linear
+    operator, dtype = operator.affine(expansion.scale, expansion.shift), x.dtype
+    if weight is None:
+        return _biased(operator, _with_numbers(operator, expansion, x), bias, x)
     if isinstance(weight, list):
-        out = _with_matrices(operator, expansion, x, lins, free)
-    elif weight is None or not free:
-        out = _with_numbers(
-            operator, expansion, x if weight is None else transform(weight, x, dtype)
-        )
-    elif _is_shared(expansion) and x.layout == torch.strided and x.size(-1) < weight.weight.size(0):
-        filtered = _with_numbers(operator, expansion, x)
-        return finish(_mapped(operator, weight, filtered, dtype, bias), None, dtype)
-    else:
-        mapped = _mapped(operator, weight, x, dtype)
-        if expansion.coefficients is None and expansion.recurrence and _is_row(bias, mapped):
-            return finish(_last_term(operator, expansion, mapped, bias), None, dtype)
-        out = _with_numbers(operator, expansion, mapped)
-    # A hook, a compiler or a checkpoint may have kept the tensor.
-    owned = bias is not None and free and not (out is x or is_watched() or is_view(out))
-    return finish(out, bias, dtype, owned)
+        matrices = [m for m in [_movable(lin, x) for lin in weight] if m is not None]
+        if operator.linear and len(matrices) == len(weight):
+            return _biased(operator, _with_matrices(operator, expansion, x, matrices), bias, x)
+        return finish(_with_modules(operator, expansion, x, weight), bias, dtype)
+    matrix = _movable(weight, x)
+    if operator.linear and matrix is not None:
+        return _with_matrix(operator, expansion, x, matrix, bias)
+    return finish(_with_numbers(operator, expansion, transform(weight, x, dtype)), bias, dtype)
 
 
-def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype, owned: bool = False) -> Tensor:
-    """Add the bias, and return to the features' type. An `owned` tensor is reused."""
-    if bias is not None:
-        out = out.add_(bias) if owned else out + bias
-    return as_type(out, dtype).contiguous()
+def apply_then(
+    operator: Operator,
+    expansion: Expansion,
+    x: Tensor,
+    lin: Linear,
+    root: tuple[Linear, Tensor] | None = None,
+) -> Tensor:
+    """`lin(apply(operator, expansion, x))`, plus a `root` map of other features."""
+    dtype, matrix = x.dtype, plain_weight(lin, x) if operator.linear else None
+    if matrix is None:
+        out = transform(lin, apply(operator, expansion, x), dtype)
+        return finish(out, None if root is None else transform(*root, root[1].dtype), dtype)
+    bias = lin.bias
+    if root is not None:
+        other, y = _movable(*root), root[1]
+        if other is not None:
+            bias = multiply(other, y, y.dtype, bias)
+        else:
+            bias = finish(transform(*root, y.dtype), bias, working_dtype(dtype))
+    operator = operator.affine(expansion.scale, expansion.shift)
+    return _with_matrix(operator, expansion, x, matrix, bias)
+
+
+def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """Add the bias, and return to the features' type."""
+    return as_type(out if bias is None else out + bias, dtype).contiguous()
+
+
+def _biased(operator: Operator, out: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    """`finish` for a result of `x`, in place unless a hook, compiler or checkpoint may keep it."""
+    if bias is not None and operator.linear and not (out is x or is_watched() or is_view(out)):
+        out, bias = out.add_(bias), None
+    return finish(out, bias, x.dtype)
+
+
+def _movable(lin: Linear, x: Tensor) -> Tensor | None:
+    """The matrix of a map that commutes with the operator."""
+    matrix = plain_weight(lin, x)
+    return None if matrix is None or lin.bias is not None else matrix
 
 
 def _check_counts(expansion: Expansion, weight: Weight) -> None:
-    count = len(expansion.recurrence) + 1
     given = [] if expansion.coefficients is None else [expansion.coefficients.shape[0]]
     given += [len(weight)] if isinstance(weight, list) else []
+    count = len(expansion.recurrence) + 1
     if given and given != [count] and not torch.jit.is_tracing():
         raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
 
 
-def _is_row(bias: Tensor | None, x: Tensor) -> bool:
-    """Whether a kernel may add the bias, which it would neither broadcast nor check."""
-    return (
-        bias is not None
-        and (bias.shape, bias.dtype, bias.device) == (x.shape[1:], x.dtype, x.device)
-        and x.dim() == 2
-    )
-
-
-def _is_shared(expansion: Expansion) -> bool:
-    return expansion.coefficients is None or expansion.coefficients.dim() == 1
-
-
-def _mapped(
-    operator: Operator, lin: Linear, x: Tensor, dtype: torch.dtype, bias: Tensor | None = None
+def _with_matrix(
+    operator: Operator, expansion: Expansion, x: Tensor, matrix: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """A plain linear map. A large one runs as a series of degree 0, on the series' own buffers.
-
-    That is also how compiled code reaches the faster of torch's products.
-    """
-    weight = lin.weight
-    if (
-        x.is_cpu
-        and x.layout == torch.strided
-        and (
-            x.numel() * max(weight.shape) > _FRESH * x.size(-1)
-            or (torch.compiler.is_compiling() and is_tall(x, weight.size(0)))
-        )
-    ):
-        exact = x.dtype == dtype == working_dtype(dtype) and not torch.is_autocast_enabled("cpu")
-        product = operator.fixed(dtype) if exact else None
-        if product is not None:
-            out = series(product, [], Matrices(weight[None]), x)
-            return finish(out, bias, dtype, not is_watched())
-    return multiply(weight, x, dtype, bias)
+    """With the recurrence on whichever side of the matrix has fewer numbers."""
+    (outputs, inputs), (rows, columns), dtype = matrix.shape, operator.source.shape, x.dtype
+    numbers = expansion.coefficients
+    smaller = inputs < outputs or (rows < columns and inputs * rows < outputs * columns)
+    if smaller and (numbers is None or numbers.dim() == 1) and x.layout == torch.strided:
+        filtered = _with_numbers(operator, expansion, x)
+        return finish(multiply(matrix, filtered, dtype, bias), None, dtype)
+    mapped = multiply(matrix, x, dtype)
+    fits = bias is not None and x.dim() == 2 and is_addend(bias, mapped, rows, outputs)
+    if fits and numbers is None and expansion.recurrence:
+        return finish(_last_term(operator, expansion, mapped, bias), None, dtype)
+    return _biased(operator, _with_numbers(operator, expansion, mapped), bias, x)
 
 
 def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:
@@ -130,25 +133,29 @@ def _last_term(operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor
 
 
 def _with_matrices(
-    operator: Operator, expansion: Expansion, x: Tensor, lins: Sequence[Linear], free: bool
+    operator: Operator, expansion: Expansion, x: Tensor, matrices: list[Tensor]
 ) -> Tensor:
-    given, dtype = x.dtype, working_dtype(x.dtype)
+    dtype = working_dtype(x.dtype)
     # Where all the results together are narrow, one pass over `x` beats one for each term.
-    if free and (x.layout != torch.strided or len(lins) * lins[0].weight.size(0) <= x.size(-1)):
-        wide = _precision(operator, expansion, x)
-        together = multiply(torch.cat([lin.weight for lin in lins]), x, given)
-        parts = as_type(together, wide).chunk(len(lins), dim=-1)
-        out = clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None))
-    elif free:
-        weights = torch.stack([lin.weight for lin in lins])
-        out = _mixed(operator, expansion, Matrices(weights), as_type(x, dtype))
-    else:
-        out = stepwise(
-            operator.step,
-            expansion.recurrence,
-            lambda k, term: transform(lins[k], narrowed(term, dtype), given),
-            densified(x).to(_precision(operator, expansion, x)),
-        )
+    if x.layout == torch.strided and len(matrices) * matrices[0].size(0) > x.size(-1):
+        return _mixed(operator, expansion, Matrices(torch.stack(matrices)), as_type(x, dtype))
+    wide, together = _precision(operator, expansion, x), multiply(torch.cat(matrices), x, x.dtype)
+    parts = as_type(together, wide).chunk(len(matrices), dim=-1)
+    return narrowed(
+        clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None)), dtype
+    )
+
+
+def _with_modules(
+    operator: Operator, expansion: Expansion, x: Tensor, lins: list[Linear]
+) -> Tensor:
+    dtype = working_dtype(x.dtype)
+    out = stepwise(
+        operator.step,
+        expansion.recurrence,
+        lambda k, term: transform(lins[k], narrowed(term, dtype), x.dtype),
+        densified(x).to(_precision(operator, expansion, x)),
+    )
     return narrowed(out, dtype)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.dense import linear_into, weight_gradient
+from pyg_spectral.kernels.dense import linear, weight_gradient
 
 
 class Numbers(NamedTuple):
@@ -57,7 +57,7 @@ class Matrices(NamedTuple):
         return x @ self._right(k)
 
     def mix_into(self, out: Tensor, k: int, x: Tensor, add: bool) -> None:
-        linear_into(out, x, self._right(k).T, add)
+        linear(x, self._right(k).T, out if add else None, out)
 
     def gradient(self, x: Tensor, grad: Tensor) -> Tensor:
         left, right = (x, grad) if self.transposed else (grad, x)

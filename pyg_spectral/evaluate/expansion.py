@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, stepper
+from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepper
 from pyg_spectral.operators.base import Number
 
 
@@ -22,6 +23,7 @@ class Expansion(NamedTuple):
     real: bool = False  # the spectrum has been found real, and within that reach
     converted: bool = False  # from another basis, so that small coefficients are mere rounding
     merges: bool = False  # takes an input for each member of its bank, and sums the results
+    literal: bool = False  # the recurrence defines the layer, so it runs in the features' type
 
     def as_bank(self) -> Tensor:
         """The coefficients as `[degree + 1, bank, channels]`."""
@@ -32,10 +34,25 @@ class Expansion(NamedTuple):
         return coefficients
 
     def response(self, eigenvalues: Tensor) -> Tensor:
-        assert self.coefficients is not None
-        coefficients = self.coefficients.to(eigenvalues)
+        coefficients = self.coefficients
+        if coefficients is None:
+            coefficients = torch.eye(len(self.recurrence) + 1)[-1]
+        coefficients = coefficients.to(eigenvalues)
         t = self.scale * eigenvalues + self.shift
         t = t.reshape((*t.shape, *[1] * (coefficients.dim() - 1)))
         rows = coefficients.unbind()
         total = clenshaw(stepper(t.mul), self.recurrence, lambda k: (rows[k], None))
         return total.expand(eigenvalues.shape + coefficients.shape[1:])
+
+
+ONE_HOP = Expansion(powers(1))
+
+
+def weighted_powers(shares: list[Number], like: Tensor) -> Expansion:
+    """`Σ shares[k] · t^k`, run as it is written, for features `like` these."""
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    if isinstance(shares[0], Tensor):
+        numbers = torch.stack([torch.as_tensor(share).reshape(()) for share in shares]).to(dtype)
+    else:
+        numbers = torch.tensor(shares, dtype=dtype)
+    return Expansion(powers(len(shares) - 1), numbers, literal=True)

@@ -9,25 +9,31 @@ from pyg_spectral._compat import has_global_hooks, has_hooks
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.formats import checked_entries
-from pyg_spectral.kernels.dense import linear
+from pyg_spectral.operators.dense import linear
 from pyg_spectral.operators.modes import needs_plain_ops
 from pyg_spectral.operators.product import Product
 
 
-def check_linear(lin: Linear, x: Tensor) -> bool:
-    """Size a lazy layer, and say what is wrong if `x` does not fit. Return `is_plain`."""
-    if type(lin) is Linear and type(lin.weight) is UninitializedParameter:
+def plain_weight(lin: Linear, x: Tensor) -> Tensor | None:
+    """The matrix of a map that is only that and its bias, so that it may be reordered or merged.
+
+    This sizes a lazy map, and says what is wrong if `x` does not fit.
+    """
+    if type(lin) is not Linear:
+        return None
+    weight = lin.weight
+    if type(weight) is UninitializedParameter:
         lin.initialize_parameters(lin, (x,))
-    plain = is_plain(lin)
-    if plain:
-        check_weight(lin.weight, x)
-    return plain
+        weight = lin.weight
+    altered = "forward" in vars(lin) or has_hooks(lin) or has_global_hooks()
+    if altered or type(weight) not in (Parameter, Tensor):
+        return None
+    check_weight(weight, x)
+    return weight
 
 
 def check_weight(weight: Tensor, x: Tensor) -> None:
-    if torch.jit.is_tracing():
-        return
-    if weight.size(1) != x.size(-1):
+    if not torch.jit.is_tracing() and weight.shape[1] != x.shape[-1]:
         raise ValueError(
             f"'x' has {x.size(-1)} features (shape {list(x.shape)}), but the layer takes "
             f"{weight.size(1)}. Build it with in_channels={x.size(-1)}, or -1 to infer that."
@@ -41,22 +47,13 @@ def check_weight(weight: Tensor, x: Tensor) -> None:
         )
 
 
-def is_plain(lin: Linear) -> bool:
-    """Whether `lin` is nothing but its matrix, so that it may be reordered or merged."""
-    return (
-        type(lin) is Linear
-        and lin.bias is None
-        and type(lin.weight) in (Parameter, Tensor)
-        and "forward" not in vars(lin)
-        and not (has_hooks(lin) or has_global_hooks())
-    )
-
-
 def transform(lin: Linear, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`lin(x)` for features that came as `dtype`, in the type that sums are taken in."""
-    if is_plain(lin) and not needs_plain_ops():
-        return multiply(lin.weight, x, dtype)
-    return as_type(lin(as_type(densified(x), dtype)), working_dtype(dtype))
+    x = as_type(x, dtype)
+    weight = plain_weight(lin, x)
+    if weight is not None and not needs_plain_ops():
+        return multiply(weight, x, dtype, lin.bias)
+    return as_type(lin(densified(x)), working_dtype(dtype))
 
 
 def multiply(weight: Tensor, x: Tensor, dtype: torch.dtype, bias: Tensor | None = None) -> Tensor:

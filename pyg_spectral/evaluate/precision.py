@@ -30,8 +30,8 @@ _CONVERSION = 2.0**-50  # the error of a converted coefficient, beside the large
 def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
     """Whether no coefficients and no graph can make this degree inaccurate."""
     degree, room = len(expansion.recurrence), _WORST_CASE / _ROUNDOFF[dtype]
-    if expansion.real or degree == 0:
-        return degree**2 <= room  # Markov's bound on the slope
+    if expansion.real or expansion.literal or degree == 0:
+        return expansion.literal or degree**2 <= room  # Markov's bound on the slope
     if expansion.converted:  # its noise grows with the terms, also if `reach` was too hopeful
         room = _WORST_CASE / _ROUNDOFF[torch.float32]
     reach = expansion.reach

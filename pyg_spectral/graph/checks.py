@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral._compat import assert_later
-from pyg_spectral.operators.modes import is_readable
+from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 
 _may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
 
@@ -49,8 +49,14 @@ def largest(number: float | Tensor) -> float:
     return float(readable(number).max()) if isinstance(number, Tensor) else number
 
 
+def constant_number(number: Tensor) -> float | None:
+    """A tensor's one value, if reading it costs nothing and loses nothing."""
+    plain = number.numel() == 1 and number.is_cpu and not number.requires_grad
+    return number.item() if plain and not (is_watched(number) or needs_plain_ops()) else None
+
+
 def check_index_type(edge_index: Tensor) -> None:
-    if edge_index.dim() != 2 or edge_index.size(0) != 2:
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         fix = "Stack the sources on the targets."
         if edge_index.dim() == 2 and edge_index.size(1) == 2:
             fix = "Pass edge_index.t()."
@@ -72,6 +78,21 @@ def outside(index: Tensor, size: int) -> Tensor:
         if is_readable(index) and index.numel():
             index = torch.stack(index.aminmax())  # faster, but undefined if empty
     return (index < 0) | (index >= size)
+
+
+def check_sides(edge_index: Tensor, sizes: tuple[int, int]) -> None:
+    """`check_index_range` for a graph that may be bipartite."""
+    if sizes[0] is sizes[1] or sizes[0] == sizes[1]:
+        check_index_range(edge_index, sizes[0])
+        return
+    message = "'edge_index' refers to a node that does not exist"
+    for row, size in enumerate(sizes):
+        if violated(outside(edge_index[row], size), message):
+            found = readable(edge_index[row])
+            raise ValueError(
+                f"{message}: its row {row} runs from {int(found.min())} to {int(found.max())}, but "
+                f"that side has {size} nodes. Pass x=(x_source, x_target) in this order, or 'size'."
+            )
 
 
 def check_index_range(edge_index: Tensor, num_nodes: int) -> None:

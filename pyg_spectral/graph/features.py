@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from pyg_spectral.graph.formats import is_matrix
+from pyg_spectral.graph.formats import checked_entries, is_matrix
 
 
 def read_features(x: object, node_dim: int) -> Tensor:
     """`x` as a dense tensor or a sparse matrix."""
     if isinstance(x, SparseTensor):
         x = x.to_torch_sparse_coo_tensor()
-    if isinstance(x, tuple | list):
+    if isinstance(x, (tuple, list)):
         raise ValueError(
             "'x' is a pair, as for a bipartite graph, but a spectral filter needs one set of "
             "nodes. Pass one tensor, or use a bipartite layer such as SAGEConv."
@@ -31,4 +31,8 @@ def read_features(x: object, node_dim: int) -> Tensor:
 
 def densified(x: Tensor) -> Tensor:
     # Under vmap, even a to_dense() that does nothing falls back to a loop.
-    return x if x.layout == torch.strided else x.to_dense()
+    if x.layout == torch.strided:
+        return x
+    if x.dim() == 2 and is_matrix(x):
+        checked_entries(x.detach(), x.dtype, "Sparse 'x'")  # torch would write out of bounds
+    return x.to_dense()

@@ -13,6 +13,7 @@ from pyg_spectral._compat import coo_parts
 from pyg_spectral.graph.checks import check_index_type, check_weight_shape, outside, violated
 from pyg_spectral.graph.sparse_autograd import as_coalesced, compressed_values
 
+_GRAPHS = Tensor, SparseTensor
 _CONVERSIONS = {
     "networkx": "Take the edge_index of torch_geometric.utils.from_networkx(graph), and its "
     "weight if the edges have one.",
@@ -27,11 +28,17 @@ _CONVERSIONS = {
 def is_matrix(value: Adj) -> bool:
     if isinstance(value, SparseTensor):
         return True
-    return is_torch_sparse_tensor(value)
+    return value.layout != torch.strided and is_torch_sparse_tensor(value)
 
 
-def is_rectangular(value: Any) -> bool:
-    return is_matrix(value) and value.size(0) != value.size(1)
+def is_sparse_graph(graph: object) -> bool:
+    """`is_matrix`, for anything that may be passed as a graph."""
+    return isinstance(graph, _GRAPHS) and is_matrix(graph)
+
+
+def coalesced(graph: Any) -> Any:
+    """The graph, with the repeats of a COO matrix merged: they are one entry, not two edges."""
+    return graph.coalesce() if isinstance(graph, Tensor) and graph.is_sparse else graph
 
 
 def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -96,13 +103,17 @@ def _expand(ptr: Tensor, index: Tensor) -> Tensor:
 
 
 def read_edges(
-    edge_index: Adj, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool = False
+    edge_index: Adj,
+    edge_weight: Tensor | None,
+    num_nodes: int | None,
+    reverse: bool = False,
+    bipartite: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """Plain tensors of the right shapes and types. Their values are not yet checked."""
     if not torch.jit.is_scripting():
         _check_classes(edge_index, edge_weight)
     if is_matrix(edge_index):
-        index, edge_weight = _read_matrix(edge_index, edge_weight, num_nodes, reverse)
+        index, edge_weight = _read_matrix(edge_index, edge_weight, num_nodes, reverse, bipartite)
     else:
         assert isinstance(edge_index, Tensor)
         index = edge_index
@@ -116,7 +127,7 @@ def read_edges(
 
 
 def _check_classes(edge_index: Any, edge_weight: Any) -> None:
-    if not isinstance(edge_index, Tensor | SparseTensor):
+    if not isinstance(edge_index, _GRAPHS):
         kind = type(edge_index)
         package = kind.__module__.partition(".")[0]
         fix = _CONVERSIONS.get(package, _CONVERSIONS["numpy"])
@@ -129,7 +140,7 @@ def _check_classes(edge_index: Any, edge_weight: Any) -> None:
 
 
 def _read_matrix(
-    adj_t: Adj, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool
+    adj_t: Adj, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool, bipartite: bool
 ) -> tuple[Tensor, Tensor | None]:
     if edge_weight is not None:
         raise ValueError(
@@ -144,7 +155,8 @@ def _read_matrix(
     target, source, values = sparse_entries(adj_t)
     # The test tells TorchScript which of the two types it has.
     shape = list(adj_t.shape) if isinstance(adj_t, Tensor) else [adj_t.size(0), adj_t.size(1)]
-    if shape[0] != shape[1] or (num_nodes is not None and shape[0] != num_nodes):
+    fits = shape[0] == shape[1] and (num_nodes is None or shape[0] == num_nodes)
+    if not (fits or bipartite):
         raise ValueError(
             f"The sparse adjacency has shape {shape}. It must be square, with a row for each "
             "node of 'x': give its size when you build it."
@@ -152,12 +164,18 @@ def _read_matrix(
     return torch.stack([source, target]), values
 
 
-def declared_size(edge_index: Adj) -> int | None:
-    """The number of nodes, where the format carries one."""
-    if isinstance(edge_index, EdgeIndex):
-        rows, columns = edge_index.sparse_size()
-        return None if rows is None or columns is None else max(rows, columns)
-    return edge_index.size(0) if is_matrix(edge_index) else None
+def declared_sizes(graph: Any) -> tuple[int | None, int | None]:
+    """The number of sources and of targets, where the format carries them."""
+    if isinstance(graph, EdgeIndex):
+        return graph.sparse_size()
+    if is_sparse_graph(graph):
+        return graph.size(1), graph.size(0)
+    return None, None
+
+
+def declared_size(graph: Adj) -> int | None:
+    sources, targets = declared_sizes(graph)
+    return None if sources is None or targets is None else max(sources, targets)
 
 
 def graph_of_data(data: Data, weight_attr: str | None) -> tuple[Adj, Tensor | None]:

@@ -58,7 +58,7 @@ class Graph:
         # Otherwise `x` may bring more, isolated nodes, and the edges are treated as plain ones.
         self._sized = num_nodes is not None or kernel is not None
         num_nodes = int(maybe_num_nodes(index, num_nodes))
-        pattern = pattern_of(index, num_nodes, kernel)
+        pattern = pattern_of(index, (num_nodes, num_nodes), kernel)
         if weight is not None:
             if weight.requires_grad:
                 raise ValueError(

@@ -30,6 +30,7 @@ class GraphMatrix:
     edges: Edges
     spec: Spec
     reverse: bool = False  # messages run from edge_index[1] to edge_index[0]
+    sizes: tuple[int, int] | None = None  # of a bipartite graph, for each row of edge_index
     prepared: Handle | None = None  # of the graph's Prepared, which the kernels need
     is_constant: bool = False  # `prepared` holds the weights too
     may_wait: bool = True  # for a device, to turn a failed check into an exception
@@ -37,6 +38,12 @@ class GraphMatrix:
     shift: float = 0.0
     adjust: Adjust | None = None  # its result is taken to be like 2L/λ − I
     _made: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if self.sizes is None:
+            return self.edges.num_nodes, self.edges.num_nodes
+        return self.sizes if self.reverse else (self.sizes[1], self.sizes[0])
 
     def affine(self, scale: Number, shift: float) -> "GraphMatrix":
         if not isinstance(scale, Tensor) and scale == 1 and shift == 0:
@@ -49,12 +56,12 @@ class GraphMatrix:
         return self if adjust is None else self._with(self.scale, self.shift, adjust)
 
     def _with(self, scale: Number, shift: float, adjust: Adjust | None) -> "GraphMatrix":
-        graph = self.edges, self.spec, self.reverse, self.prepared, self.is_constant
+        graph = self.edges, self.spec, self.reverse, self.sizes, self.prepared, self.is_constant
         return GraphMatrix(*graph, self.may_wait, scale, shift, adjust)
 
     def entries(self, dtype: torch.dtype) -> Entries:
         with self._checking():
-            entries = self.spec.entries(self._directed(), dtype)
+            entries = self.spec.entries(self.directed(), dtype)
             entries = entries if self.adjust is None else self.adjust(self.edges, entries)
         if isinstance(self.scale, Tensor) or self.scale != 1:
             entries = Entries(self.scale * entries.edges, self.scale * entries.diagonal)
@@ -62,7 +69,7 @@ class GraphMatrix:
 
     def as_given(self) -> bool:
         """Whether the edges alone hold the matrix. A diagonal of zeros would spread NaNs."""
-        return self.spec.keeps_edges() and self.edges.full_degree is None and not self.shift
+        return self.spec.keeps_edges(self.edges) and not self.shift
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """Values for the kernels' pattern: every edge as given, then any diagonal."""
@@ -79,7 +86,7 @@ class GraphMatrix:
         return self._made["messages", dtype]
 
     def product(self, dtype: torch.dtype) -> Product:
-        shape = self.edges.num_nodes, self.edges.num_nodes
+        shape = self.shape
         if self.is_fixed():
             return Product(self._handle(), shape, self.reverse)
         if dtype not in self._made:
@@ -106,7 +113,9 @@ class GraphMatrix:
 
     def _build(self, dtype: torch.dtype) -> Matrix:
         affine = cast(float, self.scale), self.shift
-        values = compiled_values(self.spec, self.edges, self.reverse, affine, dtype)
+        values = compiled_values(
+            self.spec, self.edges, self.reverse, self.as_given(), affine, dtype
+        )
         return Matrix(self.pattern, self.values(dtype) if values is None else values)
 
     def bounds(self) -> Bounds:
@@ -137,7 +146,7 @@ class GraphMatrix:
         return self._facts("growth", 1, self.scale, self.shift, float(steps))[0]
 
     def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        (source, target), nodes = self._directed().edge_index, self.edges.num_nodes
+        (source, target), nodes = self.directed().edge_index, self.edges.num_nodes
         weight, diagonal = (t.detach()[:, None] for t in self.entries(torch.float64))
         weight = weight.masked_fill(self.edges.is_loop()[:, None], 0.0)
         signal = scrambled(nodes * columns, source.device).view(nodes, columns) - 0.5
@@ -154,7 +163,7 @@ class GraphMatrix:
         waits = self.may_wait or self.is_constant or torch.compiler.is_compiling()
         return nullcontext() if waits else without_waiting()
 
-    def _directed(self) -> Edges:
+    def directed(self) -> Edges:
         return self.edges.flipped() if self.reverse else self.edges
 
     def _facts(self, name: str, count: int, *numbers: Any) -> list[Any]:
@@ -173,7 +182,7 @@ class GraphMatrix:
     def _measure(self, name: str, *numbers: float) -> list[Any]:
         if name != "growth":
             with self._checking():
-                found = getattr(self.spec, name)(self._directed())
+                found = getattr(self.spec, name)(self.directed())
             return list(found) if isinstance(found, tuple) else [found]
         scale, shift, steps = numbers
         signal, multiply = self._with(scale, shift, None).probe(1)
@@ -194,7 +203,7 @@ def _constant(
     shift: float,
 ) -> Tensor:
     graph, spec = from_handle(prepared), Spec.unpack(kind, words, numbers)
-    matrix: Handle = GraphMatrix(graph.edges, spec, reverse, graph, True, True, scale, shift)
+    matrix: Handle = GraphMatrix(graph.edges, spec, reverse, None, graph, True, True, scale, shift)
     return matrix
 
 

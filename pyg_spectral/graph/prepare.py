@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
-from pyg_spectral.graph.checks import check_index_range
+from pyg_spectral.graph.checks import check_sides
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, read_edges, stored_tensors
 from pyg_spectral.graph.graph import Graph
@@ -24,15 +24,22 @@ else:
 
 
 def checked_edges(
-    graph: GraphLike, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool = False
+    graph: GraphLike,
+    edge_weight: Tensor | None,
+    num_nodes: int | None,
+    reverse: bool = False,
+    sizes: tuple[int, int] | None = None,
 ) -> Edges:
-    """Any graph as checked tensors, with nothing kept for later."""
+    """Any graph as checked tensors, with nothing kept for later. `sizes` are as in `prepare`."""
     if isinstance(graph, Graph):
-        return _edges_of_graph(graph, edge_weight, num_nodes)
-    index, weight = read_edges(graph, edge_weight, num_nodes, reverse)
+        edges = _edges_of_graph(graph, edge_weight, num_nodes)
+        if sizes is not None:
+            check_sides(edges.edge_index, sizes)
+        return edges
+    index, weight = read_edges(graph, edge_weight, num_nodes, reverse, sizes is not None)
     if num_nodes is None:
         num_nodes = maybe_num_nodes(index, declared_size(graph))
-    check_index_range(index, num_nodes)
+    check_sides(index, sizes or (num_nodes, num_nodes))
     return Edges(index, weight, num_nodes)
 
 
@@ -54,29 +61,37 @@ def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | N
 
 
 def prepare(
-    graph: GraphLike, edge_weight: Tensor | None, num_nodes: int, spec: Spec, reverse: bool = False
+    graph: GraphLike,
+    edge_weight: Tensor | None,
+    num_nodes: int,
+    spec: Spec,
+    reverse: bool = False,
+    sizes: tuple[int, int] | None = None,
 ) -> GraphMatrix:
-    """The spec's matrix for the kernels, reusing whatever earlier calls prepared."""
+    """The spec's matrix for the kernels, reusing whatever earlier calls prepared.
+
+    A bipartite graph has `sizes`, one for each row of its edges. `num_nodes` is the larger.
+    """
     if isinstance(graph, Graph):
         edges = _edges_of_graph(graph, edge_weight, num_nodes)
-        if num_nodes != graph.num_nodes:
-            return prepare(edges.edge_index, edges.edge_weight, num_nodes, spec, reverse)
+        if num_nodes != graph.num_nodes or sizes is not None:
+            return prepare(edges.edge_index, edges.edge_weight, num_nodes, spec, reverse, sizes)
         prepared = graph._handle if is_watched() else from_handle(graph._handle)
-        return GraphMatrix(edges, spec, reverse, prepared, edge_weight is None, may_wait=False)
+        return GraphMatrix(edges, spec, reverse, None, prepared, edge_weight is None, False)
 
-    index, weight = read_edges(graph, edge_weight, num_nodes, reverse)
-    learned = weight is not None and weight.requires_grad and torch.is_grad_enabled()
-    edges, weight = Edges(index, weight, num_nodes), None if learned else weight
+    index, given = read_edges(graph, edge_weight, num_nodes, reverse, sizes is not None)
+    learned = given is not None and given.requires_grad and torch.is_grad_enabled()
+    weight, both = None if learned else given, sizes or (num_nodes, num_nodes)
     if is_watched(index, weight):
-        prepared = _find(index, weight, num_nodes)
+        prepared, edges = _find(index, weight, *both), Edges(index, given, num_nodes)
     else:
-        prepared = find(index, weight, num_nodes, *stored_tensors(graph, edge_weight))
+        prepared = find(index, weight, both, *stored_tensors(graph, edge_weight))
         # The caller may edit its own tensors before the backward pass.
-        edges = edges._replace(edge_index=prepared.edges.edge_index) if learned else prepared.edges
-    return GraphMatrix(edges, spec, reverse, prepared, not learned)
+        edges = prepared.edges._replace(edge_weight=given) if learned else prepared.edges
+    return GraphMatrix(edges, spec, reverse, sizes, prepared, not learned)
 
 
 @opaque(blank_handle)
-def _find(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int) -> Tensor:
-    prepared: Handle = find(edge_index, edge_weight, num_nodes, edge_index, edge_weight)
+def _find(edge_index: Tensor, edge_weight: Tensor | None, sources: int, targets: int) -> Tensor:
+    prepared: Handle = find(edge_index, edge_weight, (sources, targets), edge_index, edge_weight)
     return prepared

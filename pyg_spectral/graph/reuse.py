@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_index_range
+from pyg_spectral.graph.checks import check_sides
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.kernels.cpu.graphs import copy_edges, starts_with
+from pyg_spectral.kernels.cpu.graphs import copy_edges, same_contents, starts_with
 from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Pattern
 
@@ -21,38 +21,32 @@ Made = TypeVar("Made")
 _MOST_KEPT, _MOST_COPIES = 16, 8
 
 
-def pattern_of(edge_index: Tensor, num_nodes: int, kernel: str | None = None) -> Pattern:
-    """A checked copy of the edges, followed by the diagonal."""
-    count = edge_index.size(1)
+def pattern_of(edge_index: Tensor, sizes: tuple[int, int], kernel: str | None = None) -> Pattern:
+    """A checked copy of the edges, followed by the diagonal. `sizes` bound the two rows."""
+    count, nodes = edge_index.size(1), max(sizes)
     with torch.inference_mode(False):  # learned weights make autograd keep it
-        index = edge_index.new_empty(2, count + num_nodes, dtype=index_dtype(count + num_nodes + 1))
-    if not (edge_index.is_cpu and copy_edges(index, edge_index)):
-        check_index_range(edge_index, num_nodes)
+        index = edge_index.new_empty(2, count + nodes, dtype=index_dtype(count + nodes + 1))
+    if not (edge_index.is_cpu and copy_edges(index, edge_index, sizes)):
+        check_sides(edge_index, sizes)
         index[:, :count] = edge_index
-        index[:, count:] = torch.arange(num_nodes, device=index.device)
-    return Pattern(index, (num_nodes, num_nodes), kernel)
+        index[:, count:] = torch.arange(nodes, device=index.device)
+    return Pattern(index, (sizes[1], sizes[0]), kernel)
 
 
 class Prepared:
     """A private copy of a graph with constant weights, and what has been made of it."""
 
-    __slots__ = "pattern", "weight", "full_degree", "by_weight", "_kept", "__weakref__"
+    __slots__ = "pattern", "edges", "by_weight", "_kept", "__weakref__"
 
     def __init__(
         self, pattern: Pattern, weight: Tensor | None = None, full_degree: Tensor | None = None
     ) -> None:
-        self.pattern = pattern  # the edges, then the diagonal
-        self.weight = None if weight is None else weight.detach().clone()
-        self.full_degree = None if full_degree is None else full_degree.detach().clone()
+        self.pattern, index, nodes = pattern, pattern.index, max(pattern.shape)
+        weight = None if weight is None else weight.detach().clone()
+        full_degree = None if full_degree is None else full_degree.detach().clone()
+        self.edges = Edges(index.narrow(1, 0, index.shape[1] - nodes), weight, nodes, full_degree)
         self.by_weight: WeakKeyDictionary | None = None
         self._kept: dict[Hashable, Any] = {}
-
-    @property
-    def edges(self) -> Edges:
-        index, nodes = self.pattern.index, self.pattern.shape[0]
-        return Edges(
-            index.narrow(1, 0, index.shape[1] - nodes), self.weight, nodes, self.full_degree
-        )
 
     def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
         made = self._kept.get(key)
@@ -71,7 +65,7 @@ _known: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 def find(
     edge_index: Tensor,
     edge_weight: Tensor | None,
-    num_nodes: int,
+    sizes: tuple[int, int],
     index_owner: Tensor,
     weight_owner: Tensor | None,
 ) -> Prepared:
@@ -82,8 +76,8 @@ def find(
     """
     views, view = _views(_known, index_owner)
     bare = views.get(view)
-    if bare is None or not _same_edges(bare, edge_index, num_nodes):
-        bare = _keep(views, view, Prepared(pattern_of(edge_index, num_nodes)), index_owner)
+    if bare is None or not _same_edges(bare, edge_index, sizes):
+        bare = _keep(views, view, Prepared(pattern_of(edge_index, sizes)), index_owner)
     if edge_weight is None or weight_owner is None:
         return bare
 
@@ -91,7 +85,7 @@ def find(
         bare.by_weight = WeakKeyDictionary()
     views, view = _views(bare.by_weight, weight_owner)
     prepared = views.get(view)
-    if prepared is None or not _same(prepared.weight, edge_weight):
+    if prepared is None or not same_contents(prepared.edges.edge_weight, edge_weight):
         prepared = _keep(views, view, Prepared(bare.pattern, edge_weight), weight_owner)
     return prepared
 
@@ -111,14 +105,10 @@ def _keep(views: dict[Hashable, Any], view: Hashable, value: Made, owner: Tensor
     return value
 
 
-def _same_edges(known: Prepared, edge_index: Tensor, num_nodes: int) -> bool:
-    index = known.pattern.index
-    if known.pattern.shape[0] != num_nodes or index.shape[1] - num_nodes != edge_index.shape[1]:
+def _same_edges(known: Prepared, edge_index: Tensor, sizes: tuple[int, int]) -> bool:
+    index = known.edges.edge_index
+    if known.pattern.shape[::-1] != sizes or index.shape != edge_index.shape:
         return False
     if index.is_cpu and edge_index.is_cpu:
         return starts_with(index, edge_index)  # torch would widen a copy first
-    return index.device == edge_index.device and torch.equal(known.edges.edge_index, edge_index)
-
-
-def _same(private: Tensor, given: Tensor) -> bool:
-    return private.dtype == given.dtype and private.device == given.device and private.equal(given)
+    return index.device == edge_index.device and torch.equal(index, edge_index)

@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import readable
+from pyg_spectral.graph.checks import check_weight_values, readable
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
 from pyg_spectral.graph.symmetry import unbalanced
@@ -45,7 +45,7 @@ class Spec:
         """A value for each edge, in their order, and the diagonal. Those of loops are ignored."""
         raise NotImplementedError
 
-    def keeps_edges(self) -> bool:
+    def keeps_edges(self, edges: Edges) -> bool:
         """Whether the edges as given, loops included, are the whole matrix."""
         return False
 
@@ -94,8 +94,8 @@ class Adjacency(Spec):
         options = self.normalization, self.self_loops
         return normalized_entries(index, weight, nodes, dtype, *options, False, full_degree)
 
-    def keeps_edges(self) -> bool:
-        return self.self_loops == 0
+    def keeps_edges(self, edges: Edges) -> bool:
+        return self.self_loops == 0 and edges.full_degree is None
 
 
 @dataclass(frozen=True)
@@ -149,17 +149,51 @@ class SenderLaplacian(Laplacian):
         return super().entries(edges if same else edges.flipped(), dtype)
 
 
+@dataclass(frozen=True)
+class Neighbours(Spec):
+    """The sum or mean over the edges into a node. A sample's are never rescaled."""
+
+    mean: bool = False
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        target, weight = edges.edge_index[1], edges.edge_weight
+        values = torch.ones_like(target, dtype=dtype)
+        if self.mean:
+            values = sum_at(target, values, edges.num_nodes).reciprocal().index_select(0, target)
+        if weight is not None:
+            check_weight_values(weight := weight.to(dtype))
+            values = values * weight
+        return Entries(values, values.new_zeros(edges.num_nodes))
+
+    def keeps_edges(self, edges: Edges) -> bool:
+        return True
+
+
+# A layer asks for its spec at every call, and one that is made anew takes a tenth of a small one.
+ADJACENCIES = {
+    (normalization, loops): Adjacency(normalization, loops)
+    for normalization in ("sym", "rw", None)
+    for loops in (0.0, 1.0, 2.0)
+}
+NEIGHBOURS = {mean: Neighbours(mean) for mean in (False, True)}
+
+
 def compiled_values(
-    spec: Spec, edges: Edges, reverse: bool, affine: tuple[float, float], dtype: torch.dtype
+    spec: Spec,
+    edges: Edges,
+    reverse: bool,
+    as_given: bool,
+    affine: tuple[float, float],
+    dtype: torch.dtype,
 ) -> Tensor | None:
     """`GraphMatrix.values` in one compiled call, for the specs above on a prepared CPU graph."""
     index, weight, nodes, full_degree = edges
     if not isinstance(spec, Adjacency | Laplacian) or type(spec).__module__ != __name__:
         return None
-    if not index.is_cpu or full_degree is not None or spec.keeps_edges():
+    if not index.is_cpu or full_degree is not None:
         return None
     flipped = reverse != (type(spec) is SenderLaplacian and spec.normalization != "rw")
-    options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian)
+    options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian), as_given
     return normalized_values(index, weight, nodes, dtype, options, flipped, affine)
 
 

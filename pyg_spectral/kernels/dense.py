@@ -1,57 +1,69 @@
-"""Products of a tall matrix and a layer's weights, by the faster of torch's two libraries."""
+"""Products of a tall matrix and a layer's weights, unseen by autograd."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.grad import conv2d_weight
 
-from pyg_spectral._compat import dispatch_modes, untracked_view
+from pyg_spectral.kernels.buffers import empty
+from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
 
-# With AVX-512, torch's convolution (oneDNN) is two or three times as fast as its BLAS on tall
-# matrices. But it takes up to a millisecond to set up each new shape, which this much work repays.
-_LEAST_WORK = 2e7 if torch.backends.cpu.get_cpu_capability() == "AVX512" else float("inf")
-_BLOCK_ELEMENTS = 1 << 20  # a fresh result of this size lands in memory that is in use already
+# With AVX-512, torch's BLAS is two or three times slower on tall matrices than our own loop.
+# Elsewhere it is level or better.
+_LEAST_WORK = 6e5 if torch.backends.cpu.get_cpu_capability() == "AVX512" else float("inf")
+_LEAST_ROWS, _MOST_PARTS = 192, 64
 
 
 def is_tall(x: Tensor, outputs: int) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and x.numel() * outputs >= _LEAST_WORK
+    size = x.numel()
+    return (
+        x.dtype == torch.float32
+        and size * max(outputs, 16) >= _LEAST_WORK
+        and size >= _LEAST_ROWS * x.shape[-1]
+        and outputs > 0
+        and x.is_cpu
+    )
 
 
-def _convolves(x: Tensor, outputs: int) -> bool:
-    """Compilers, tracers and modes get a product. Inductor would transpose an image to and fro."""
-    seen = torch.compiler.is_compiling() or torch.jit.is_tracing() or dispatch_modes()
-    return not seen and is_tall(x, outputs)
-
-
-def _as_image(x: Tensor) -> Tensor:
-    return x.reshape(1, 1, -1, x.size(-1)).permute(0, 3, 1, 2)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, with its derivatives."""
-    if not _convolves(x, weight.size(0)):
-        return F.linear(x, weight, bias)
-    return _convolution(x, weight, bias)
-
-
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    out = F.conv2d(_as_image(x), weight[:, :, None, None], bias)
-    return untracked_view(out.permute(0, 2, 3, 1).contiguous(), (*x.shape[:-1], weight.size(0)))
-
-
-def linear_into(out: Tensor, x: Tensor, weight: Tensor, add: bool) -> None:
-    """Write `linear(x, weight)` to `out`, or add it."""
-    if not _convolves(x, weight.size(0)) or torch.is_autocast_enabled("cpu"):
-        out.addmm_(x, weight.T, beta=int(add))
-        return
-    blocks, weight = 1 + out.numel() // _BLOCK_ELEMENTS, weight.contiguous()
-    for part, rows in zip(out.chunk(blocks), x.chunk(blocks), strict=True):
-        (part.add_ if add else part.copy_)(_convolution(rows, weight))
+def linear(x: Tensor, weight: Tensor, start: Tensor | None, out: Tensor | None = None) -> Tensor:
+    """`start + x Wᵀ` for a matrix `x`. `start` is a contiguous row or matrix, and may be `out`."""
+    (rows, depth), width = x.shape, weight.shape[0]
+    out = empty(x, rows, width) if out is None else out
+    if not is_tall(x, width):
+        beta = int(start is not None)
+        return torch.addmm(out if start is None else start, x, weight.t(), beta=beta, out=out)
+    # A kernel sees only addresses.
+    if weight.shape[1] != depth or weight.dtype != x.dtype or not weight.is_cpu:
+        raise ValueError(f"{weight.dtype} {list(weight.shape)} does not fit {list(x.shape)}.")
+    if not (x.data_ptr() and weight.data_ptr()):
+        raise ValueError("The memory of the features or weights has been freed.")
+    right = weight
+    if weight.stride() != (1, width):
+        right = x.new_empty(depth, width)
+        fields = weight.data_ptr(), *weight.stride(), right.data_ptr(), width, depth
+        launch(compiled("dense_products.transpose", x.dtype), 1, *fields)
+    begin = (0, 0) if start is None else (start.data_ptr(), width if start.dim() == 2 else 0)
+    launch(
+        compiled("dense_products.multiply", x.dtype),
+        min(tasks_for(rows * depth * max(width, 16) // 8), 1 + rows // 48),
+        *(x.data_ptr(), *x.stride(), right.data_ptr(), out.data_ptr(), *begin),
+        *(rows, depth, width, False),
+    )
+    return out
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`gradᵀ x`."""
-    shape = grad.size(1), x.size(1)
-    if not _convolves(x, shape[0]):
-        return x.new_empty(shape).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
-    return conv2d_weight(_as_image(x), (*shape, 1, 1), _as_image(grad))[:, :, 0, 0]
+    (depth, rows), width = grad.shape, x.shape[1]
+    if torch.is_grad_enabled() or not is_tall(x, rows):  # for a second derivative
+        return x.new_empty(rows, width).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
+    if not x.data_ptr():
+        raise ValueError("The features' memory has been freed.")
+    tasks = min(tasks_for(depth * rows * max(width, 16) // 16), depth // (4 * min(rows, width)))
+    tasks = min(max(2, min(tasks, _MOST_PARTS) // 2 * 2), depth)
+    x, parts = x.contiguous(), x.new_empty(tasks, rows, width)
+    launch(
+        compiled("dense_products.multiply", x.dtype),
+        tasks,
+        *(grad.data_ptr(), *grad.stride()[::-1], x.data_ptr(), parts.data_ptr(), 0, 0),
+        *(rows, depth, width, True),
+    )
+    return parts.sum(0)

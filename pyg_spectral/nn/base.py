@@ -1,6 +1,5 @@
 """The two paths that every layer has, and the one place that chooses between them."""
 
-from collections.abc import Callable
 from typing import Any, Optional
 
 import torch
@@ -22,21 +21,18 @@ def _stages_of(kind: Any) -> tuple[Any, ...]:
 
 class SpectralLayer(GenericMessagePassing):
     node_dim: int
+    _strict = False  # set by convert: refuse a call whose result would not be PyG's
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.__module__.startswith("pyg_spectral."):
             cls._own_stages = _stages_of(cls)
 
-    def __init__(self, **kwargs: Any) -> None:
-        kwargs.setdefault("aggr", "add")
-        super().__init__(**kwargs)
-
     def _fuses(self) -> bool:
         """Whether nothing needs to see single messages, or changes what they are."""
         return (
             self.fuse
-            and self._sums()
+            and self._is_linear()
             and not (self.explain or self.decomposed_layers > 1)
             and not (has_message_hooks(self) or has_hooks(self.aggr_module))
             and _stages_of(type(self)) == self._own_stages
@@ -44,23 +40,23 @@ class SpectralLayer(GenericMessagePassing):
             and not needs_plain_ops()
         )
 
-    def _sums(self) -> bool:
+    def _is_linear(self) -> bool:
         return type(self.aggr_module) is SumAggregation and self.aggr in ("add", "sum")
 
     def _fused(self, convolve: Any, x: Tensor) -> Tensor:
-        """Call `message_and_aggregate` as `propagate` would, had it known the operator."""
+        """Run the hooks of `message_and_aggregate` around work on the kernels."""
         kwargs, (before, after) = {"x": x}, fused_hooks(self)
         for hook in before:
             convolve, kwargs = hook(self, (convolve, kwargs)) or (convolve, kwargs)
-        out = self.message_and_aggregate(convolve, **kwargs)
+        out = convolve(kwargs["x"])
         for hook in after:
             result = hook(self, (convolve, kwargs), out)
             out = out if result is None else result
         return out
 
-    def message_and_aggregate(self, adj_t: Adj | Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """The whole filter, on the kernels. With a sparse matrix it is one hop, as in PyG."""
-        return adj_t(x) if callable(adj_t) else spmm(adj_t, x, reduce=self.aggr)
+    def message_and_aggregate(self, adj_t: Adj, x: Tensor) -> Tensor:
+        """One hop, for a subclass that calls `propagate` itself."""
+        return spmm(adj_t, x, reduce=self.aggr)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else self._along_nodes(edge_weight, x_j) * x_j

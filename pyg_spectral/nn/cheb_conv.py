@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.nn import Linear
-from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
@@ -17,11 +16,12 @@ from pyg_spectral.graph.entries import normalized_entries, with_diagonal, workin
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.graph.specs import Laplacian, SenderLaplacian, Spec
+from pyg_spectral.nn import strict
 from pyg_spectral.nn.cheb_scale import as_number, onto_unit_interval, rescale
-from pyg_spectral.nn.polynomial_layer import PolynomialLayer
+from pyg_spectral.nn.scripting import Scriptable
 
 
-class ChebConv(PolynomialLayer):
+class ChebConv(Scriptable, pyg.ChebConv):
     r"""ChebNet, by Defferrard, Bresson and Vandergheynst, 2016. A drop-in for PyG's `ChebConv`.
 
     $$X' = \sum_{k < K} T_k(2 L / \lambda_{max} - I)\, X W_k$$
@@ -53,26 +53,15 @@ class ChebConv(PolynomialLayer):
         bias: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
         check_count("K", K, 1)
         check_options(normalization)
-        self.in_channels, self.out_channels = in_channels, out_channels
-        self.normalization = normalization
-        self.num_hops = K - 1
-        self.lins: Any = torch.nn.ModuleList(
-            Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
-            for _ in range(K)
-        )
-        self._set_bias(out_channels, bias)
-        self.reset_parameters()
+        super().__init__(in_channels, out_channels, K, normalization, bias, **kwargs)
 
     _weight_argument = "norm"  # as in PyG, for hooks and subclasses
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        for lin in self.lins:
-            lin.reset_parameters()
-        zeros(self.bias)
+    @property
+    def num_hops(self) -> int:
+        return len(self.lins) - 1
 
     def forward(
         self,
@@ -86,6 +75,7 @@ class ChebConv(PolynomialLayer):
             return self._scripted(x, edge_index, edge_weight, batch, lambda_max)
         else:
             x, lins = read_features(x, self.node_dim), list(self.lins)
+            given = lambda_max
             if lambda_max is None and self.normalization is not None:
                 lambda_max = 2.0
             terms, end, adjust = Expansion(chebyshev(len(lins) - 1)), as_number(lambda_max), None
@@ -97,6 +87,9 @@ class ChebConv(PolynomialLayer):
                 terms = terms._replace(reach=1.0 if lambda_max is None else 3.0)
                 adjust = partial(rescale, batch, lambda_max)
             laplacian = self.operator(x, edge_index, edge_weight, adjust)
+            if self._strict:
+                scaled = laplacian.source.affine(terms.scale, terms.shift)
+                strict.check_chebyshev(self, scaled, batch, given)
             return self.convolve(laplacian, terms, x, lins, self.bias)
 
     def spec(self) -> Spec:
@@ -141,9 +134,3 @@ class ChebConv(PolynomialLayer):
             part = lin(term.to(x.dtype)).to(dtype)
             out = part if k == 0 else out + part
         return finish(out, self.bias, x.dtype)
-
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, "
-            f"K={len(self.lins)}, normalization={self.normalization})"
-        )

@@ -3,20 +3,15 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.checks import constant_number, violated
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries
-from pyg_spectral.operators.modes import is_readable, needs_plain_ops
 
 
 def as_number(lambda_max: Tensor | float | None) -> float | None:
     """`lambda_max` as a valid float, if reading it costs nothing and loses nothing."""
-    if isinstance(lambda_max, Tensor):
-        plain = lambda_max.numel() == 1 and lambda_max.is_cpu and not lambda_max.requires_grad
-        if not (plain and is_readable(lambda_max) and not needs_plain_ops()):
-            return None
-    number = None if lambda_max is None else float(lambda_max)
-    return number if number is not None and 0 < number < float("inf") else None
+    number = constant_number(lambda_max) if isinstance(lambda_max, Tensor) else lambda_max
+    return float(number) if number is not None and 0 < number < float("inf") else None
 
 
 def rescale(

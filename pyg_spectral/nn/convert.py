@@ -1,59 +1,78 @@
 """Turn PyG's layers into these, in place."""
 
+import warnings
+from collections import defaultdict
 from typing import Any, TypeVar
 
 import torch
-import torch_geometric.nn
 from torch_geometric.nn import MessagePassing
 
-from pyg_spectral._compat import change_class
-from pyg_spectral.nn.cheb_conv import ChebConv
-from pyg_spectral.nn.gcn_conv import GCNConv
+from pyg_spectral import nn
+from pyg_spectral._compat import CACHED_GRAPH, change_class, take_cached_graph
+from pyg_spectral.nn.base import SpectralLayer
+from pyg_spectral.nn.drop_in import DropIn
+from pyg_spectral.nn.strict import signature_of_cache
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-_TWINS: dict[type, Any] = {
-    torch_geometric.nn.GCNConv: GCNConv,
-    torch_geometric.nn.ChebConv: ChebConv,
-}
+_LAYERS = [kind for kind in vars(nn).values() if isinstance(kind, type)]
+_TWINS: dict[type, Any] = {kind.__bases__[-1]: kind for kind in _LAYERS if issubclass(kind, DropIn)}
 
 
-def convert(model: Model, *, strict: bool = True) -> Model:
-    """Make every `GCNConv` and `ChebConv` of PyG's within `model` one of this package's.
+def convert(model: Model, *, strict: bool = True, verbose: bool = False) -> Model:
+    """Make each of PyG's layers within `model` this package's layer of the same name.
 
     The modules stay the same objects, with their parameters, sharing, hooks and training
-    mode, so an existing optimizer keeps working. Subclasses are left alone.
+    mode, so an existing optimizer keeps working. It warns if it finds nothing to convert.
 
     Args:
         model: A model or a single layer. It is changed in place, and returned.
-        strict: Refuse, before changing anything, the settings that PyG gets wrong:
-            `improved=True`, and `ChebConv` with `"rw"` or `None`.
+        strict: Give PyG's results, and raise at any call where those differ from the layer's
+            formula. `False` gives the formula's, also for layers that were converted before.
+        verbose: Print the layers that were converted, and those that were left, with the reason.
     """
-    layers = [(path, layer) for path, layer in model.named_modules() if type(layer) in _TWINS]
-    changes = [
-        f"{path or '(the model)'}: {why}" for path, layer in layers if (why := _change(layer))
-    ]
-    if strict and changes:
-        raise ValueError(
-            "PyG's results for these layers can differ from their formula, so converting would "
-            "change them. Pass strict=False to accept that, and retrain.\n  " + "\n  ".join(changes)
-        )
-    for _, layer in layers:
-        _swap(layer)
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"'model' is of type {type(model).__name__}. Pass a torch.nn.Module.")
+    outcomes = defaultdict(list)
+    for path, layer in model.named_modules():
+        if isinstance(layer, MessagePassing):
+            outcomes[_convert(layer, strict), type(layer).__name__].append(path or "(the model)")
+    report = "\n".join(
+        f"  {name} at {', '.join(at)}: {why}" for (why, name), at in outcomes.items()
+    )
+    if not any(why.startswith(("converted", "already")) for why, _ in outcomes):
+        found = f"It left these:\n{report}" if report else "It holds no MessagePassing layer."
+        warnings.warn(f"convert changed nothing in {type(model).__name__}. {found}", stacklevel=2)
+    elif verbose:
+        print(f"convert({type(model).__name__}):\n{report}")
     return model
 
 
-def _change(layer: MessagePassing) -> str | None:
-    if type(layer) is torch_geometric.nn.GCNConv:
-        return "improved=True" if layer.improved else None
-    return None if layer.normalization == "sym" else f"normalization={layer.normalization!r}"
-
-
-def _swap(layer: MessagePassing) -> None:
-    twin = _TWINS[type(layer)]
+def _convert(layer: Any, strict: bool) -> str:
+    """Convert one layer if it can be, and say what became of it."""
+    if isinstance(layer, SpectralLayer):
+        layer._strict = layer._strict and strict
+        return "already one of pyg_spectral's"
+    twin = _TWINS.get(type(layer))
+    if twin is None:
+        for base in (base.__name__ for base in _TWINS if isinstance(layer, base)):
+            return f"left, as it may change {base}. Derive it from pyg_spectral.nn.{base} instead"
+        return "left, as pyg_spectral has no such layer"
+    if "forward" in vars(layer):
+        return "left, as its forward was replaced"
+    cached = take_cached_graph(layer)
+    if cached is not None and strict:
+        setattr(layer, CACHED_GRAPH, signature_of_cache(layer, *cached))
     change_class(layer, twin)
-    if twin is GCNConv:
+    layer._strict = strict
+    if twin is nn.GCNConv:
         layer.normalization = "sym"
-    else:
-        layer.num_hops = len(layer.lins) - 1
+    if twin is nn.ChebConv:
         layer.fuse = True  # PyG's has no fused path, so its False was nobody's choice
+    return "converted" if layer._fuses() else f"converted, but no faster, as {_slow(layer)}"
+
+
+def _slow(layer: Any) -> str:
+    if layer._is_linear() and layer.fuse:
+        return "a hook, an explainer or decomposed_layers needs single messages"
+    return f"aggr={layer.aggr!r} with fuse={layer.fuse} needs single messages"

@@ -8,7 +8,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
 from pyg_spectral.evaluate.apply import finish
-from pyg_spectral.evaluate.linear import check_linear, transform
+from pyg_spectral.evaluate.linear import transform
 from pyg_spectral.filters import Filter, Free
 from pyg_spectral.filters.base import bank_shape, bank_size, check_channels, check_filter
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
@@ -63,7 +63,6 @@ class FourierConv(SpectralLayer):
 
     def forward(self, x: Tensor, basis: Eigenbasis | ModeGraph) -> Tensor:
         x = read_features(x, self.node_dim)
-        check_linear(self.lin, x)
         if isinstance(basis, Eigenbasis):
             if basis.num_nodes != x.size(self.node_dim):
                 raise ValueError(

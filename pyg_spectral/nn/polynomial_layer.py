@@ -1,21 +1,23 @@
 """What the layers that take edges share: from a graph to an operator, and on to `apply`."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
-from pyg_spectral._compat import explainer_masks, fused_hooks
+from pyg_spectral._compat import explainer_masks, has_fused_hooks
 from pyg_spectral.evaluate.apply import Weight, apply, finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.graph.checks import check_index_range
-from pyg_spectral.graph.formats import read_edges
+from pyg_spectral.graph.formats import coalesced
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.matrix import Adjust, GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, checked_edges, prepare
 from pyg_spectral.graph.specs import Adjacency, Spec
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.nn import strict
 from pyg_spectral.nn.base import OptInt, SpectralLayer
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.messages import MessageOperator
@@ -32,21 +34,34 @@ class PolynomialLayer(SpectralLayer):
         raise NotImplementedError
 
     def operator(
-        self, x: Tensor, graph: GraphLike, edge_weight: OptTensor, adjust: Adjust | None = None
+        self,
+        x: Tensor,
+        graph: GraphLike,
+        edge_weight: OptTensor,
+        adjust: Adjust | None = None,
+        spec: Spec | None = None,
+        sizes: tuple[int, int] | None = None,
+        **sent: Any,
     ) -> Operator:
-        """That matrix: on a kernel, or through `propagate` if something needs the messages."""
-        device = graph.device if isinstance(graph, Tensor | Graph) else x.device
-        if device != x.device:
+        """That matrix: on a kernel, or through `propagate` if something needs the messages.
+
+        `spec` replaces the layer's own, and `sizes` are those of a bipartite graph.
+        """
+        if isinstance(graph, (Tensor, Graph)) and graph.device != x.device:
             raise ValueError(
-                f"'x' is on {x.device}, but the graph is on {device}. Move one of them."
+                f"'x' is on {x.device}, but the graph is on {graph.device}. Move one of them."
             )
-        num_nodes, reverse = x.size(self.node_dim), self.flow == "target_to_source"
-        if self._fuses():
-            matrix = prepare(graph, edge_weight, num_nodes, self.spec(), reverse)
-            return SparseOperator(matrix.adjusted(adjust), self.node_dim)
-        edges = checked_edges(graph, edge_weight, num_nodes, reverse)
-        matrix = GraphMatrix(edges, self.spec(), reverse, adjust=adjust)
-        return MessageOperator(matrix, self.node_dim, partial(self._send, matrix))
+        dim, reverse, spec = self.node_dim, self.flow == "target_to_source", spec or self.spec()
+        num_nodes = x.shape[dim] if sizes is None else torch.sym_max(*sizes)
+        graph = graph if self.aggr in ("add", "sum") else coalesced(graph)
+        if not self._fuses():
+            edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
+            matrix = GraphMatrix(edges, spec, reverse, sizes, adjust=adjust)
+            return MessageOperator(matrix, dim, partial(self._send, **sent))
+        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes).adjusted(adjust)
+        if has_fused_hooks(self):
+            return MessageOperator(matrix, dim, self._hooked_hop)
+        return SparseOperator(matrix, dim)
 
     def convolve(
         self,
@@ -56,20 +71,26 @@ class PolynomialLayer(SpectralLayer):
         weight: Weight = None,
         bias: OptTensor = None,
     ) -> Tensor:
-        """`apply`, within any hooks on `message_and_aggregate`."""
-        before, after = fused_hooks(self)
-        if not ((before or after) and operator.linear):
+        """`apply`, which hooks on `message_and_aggregate` see as a whole and not hop by hop."""
+        if operator.linear or not self._fuses():
             return apply(operator, expansion, x, weight, bias)
-        whole = partial(apply, operator, expansion, weight=weight)
+        unhooked = SparseOperator(operator.source, self.node_dim)
+        whole = partial(apply, unhooked, expansion, weight=weight)
         return finish(self._fused(whole, x), bias, x.dtype)
 
-    def _send(self, matrix: GraphMatrix, edge_index: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    def _hooked_hop(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
+        return self._fused(partial(SparseOperator(matrix, self.node_dim).step, update=Update()), x)
+
+    def _send(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
+        edge_index, weight = matrix.messages(x.dtype)
         arguments: dict[str, object] = {self._weight_argument: weight}
-        if self.explain:
+        if self.explain and self._strict:
+            strict.check_mask_order(self, matrix, edge_index)
+        elif self.explain:
             same = edge_index.shape == matrix.edges.edge_index.shape and matrix.as_given()
             arguments["given_edges"] = None if same else matrix.edges.edge_index.long()
             arguments["masks_loops"] = isinstance(matrix.spec, Adjacency)
-        return self.propagate(edge_index, x=x, **arguments)
+        return self.propagate(edge_index, x=x, size=matrix.sizes, **arguments)
 
     def explain_message(
         self,
@@ -96,22 +117,3 @@ class PolynomialLayer(SpectralLayer):
         hidden = (1 - mask[is_loop]) * masks_loops
         diagonal = 1 - scatter(hidden, target[is_loop], dim_size=dim_size, reduce="mean")
         return self._along_nodes(torch.cat([mask[~is_loop], diagonal]), inputs) * inputs
-
-    # TorchScript compiles neither closures nor `propagate`, so the drop-ins use these.
-    def _scripted_edges(
-        self, x: Tensor, graph: Adj, edge_weight: OptTensor
-    ) -> tuple[Tensor, OptTensor]:
-        num_nodes = x.size(self.node_dim)
-        index, weight = read_edges(graph, edge_weight, num_nodes, self.flow == "target_to_source")
-        check_index_range(index, num_nodes)
-        return index.long(), weight
-
-    def _scripted_message(self, x_j: Tensor, weight: Tensor) -> Tensor:
-        return self.message(x_j=x_j, edge_weight=weight)
-
-    def _scripted_hop(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
-        sender = 1 if self.flow == "target_to_source" else 0
-        messages = self._scripted_message(x.index_select(self.node_dim, edge_index[sender]), weight)
-        return self.update(
-            self.aggregate(messages, edge_index[1 - sender], None, x.size(self.node_dim))
-        )

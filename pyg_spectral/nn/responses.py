@@ -14,8 +14,8 @@ from pyg_spectral.graph.prepare import GraphLike, checked_edges
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.nn.base import SpectralLayer
 from pyg_spectral.nn.cheb_conv import ChebConv
+from pyg_spectral.nn.drop_in import AdjacencyLayer
 from pyg_spectral.nn.filter_prop import FilterLayer
-from pyg_spectral.nn.gcn_conv import GCNConv
 from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 from pyg_spectral.nn.term_prop import TermProp
 from pyg_spectral.operators.sparse import SparseOperator
@@ -32,16 +32,17 @@ def response_of(
 ) -> tuple[Tensor, Tensor]:
     """Eigenvalues, and a column of the response at them for each member and channel."""
     name = type(part).__name__
-    if isinstance(part, SpectralLayer) and not part._sums():
+    if isinstance(part, SpectralLayer) and not part._is_linear():
         raise ValueError(f"A {name} with aggr={part.aggr!r} is no filter, and has no response.")
-    if isinstance(part, GCNConv) and not part.normalize:
+    if isinstance(part, AdjacencyLayer) and not part.normalize:
         raise ValueError(
-            "GCNConv(normalize=False) multiplies by the matrix that it is given, which need not "
-            "be a function of any Laplacian. If that is GCN's own, draw a default GCNConv."
+            f"{name}(normalize=False) multiplies by the matrix that it is given, which need not "
+            f"be a function of any Laplacian. If that is GCN's own, draw a default {name}."
         )
     filter = part if isinstance(part, Filter) else getattr(part, "filter", None)
     spec: Any = part.spec() if isinstance(part, PolynomialLayer) else None
-    spec = Laplacian(spec.normalization, spec.self_loops) if isinstance(part, GCNConv) else spec
+    if isinstance(part, AdjacencyLayer):
+        spec = Laplacian(spec.normalization, spec.self_loops)
     matrix = None
     if edge_index is not None and spec is not None:
         reverse = part.flow == "target_to_source"
@@ -71,8 +72,8 @@ def _at(
     lambda_max: float | None,
     matrix: GraphMatrix | None,
 ) -> Tensor:
-    if isinstance(part, GCNConv):
-        return 1 - points
+    if isinstance(part, AdjacencyLayer):
+        return part.expansion(points).response(1 - points)
     if isinstance(part, ChebConv):
         if part.normalization is None and lambda_max is None:
             if matrix is None:

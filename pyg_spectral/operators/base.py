@@ -26,6 +26,10 @@ class Source(Protocol):
     Nothing is computed until it is asked for.
     """
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns. They differ on a bipartite graph, which allows one step only."""
+
     def affine(self, scale: Number, shift: float) -> Self: ...
 
     def product(self, dtype: torch.dtype) -> Product:

@@ -1,7 +1,7 @@
-"""The operator that calls a layer's `propagate`: for hooks, explainers and export."""
+"""The operator that leaves each product to a layer: for hooks, explainers and export."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +13,11 @@ from pyg_spectral.operators.base import Number, Source
 class MessageOperator(NamedTuple):
     source: Source
     node_dim: int
-    send: Callable[[Tensor, Tensor, Tensor], Tensor]  # takes an edge_index, its weights and x
+    send: Callable[[Any, Tensor], Tensor]  # multiplies x by a source's matrix
     linear: bool = False
 
     def step(self, x: Tensor, update: Update) -> Tensor:
-        edge_index, weight = self.source.messages(x.dtype)
-        return update.finish(self.send(edge_index, weight, x), x)
+        return update.finish(self.send(self.source, x), x)
 
     def affine(self, scale: Number, shift: float) -> "MessageOperator":
         return MessageOperator(self.source.affine(scale, shift), self.node_dim, self.send)

@@ -9,13 +9,14 @@ from torch import Tensor
 from pyg_spectral import _compat
 
 _PLAIN = {Tensor, torch.nn.Parameter}
+_NO_TENSORS = {type(None), bool, int, float, list}
 
 
 def needs_plain_ops() -> bool:
     """Whether a tracer or a function transform has to see every tensor operation."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting() or _compat.in_function_transform()
-    return torch.jit.is_tracing() or _compat.in_function_transform() or _compat.in_make_fx()
+    return _compat.is_transformed()
 
 
 def is_recording() -> bool:
@@ -46,13 +47,14 @@ def is_watched(*arguments: object) -> bool:
     """Whether work on these has to pass torch's dispatcher, for a compiler, mode or wrapper."""
     if torch.compiler.is_compiling() or _compat.dispatch_modes():
         return True
-    for argument in arguments:
-        # A kernel reads addresses, behind which lies nothing for a meta tensor or a lazy zero.
-        if isinstance(argument, Tensor) and not (
-            type(argument) in _PLAIN
-            and _compat.has_storage(argument)
-            and argument.data_ptr()
-            and not argument.is_neg()
-        ):
+    for argument in arguments:  # noqa: SIM110 (a generator would take twice as long)
+        if type(argument) not in _NO_TENSORS and not is_plain_tensor(argument):
             return True
     return False
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """Whether a kernel may read it. Behind the address of a lazy zero, say, lies nothing."""
+    if type(value) not in _PLAIN:
+        return not isinstance(value, Tensor)
+    return _compat.has_storage(value) and value.data_ptr() != 0 and not value.is_neg()

@@ -131,7 +131,8 @@ def _step(
     transposed: bool,
     rows: int,
 ) -> Tensor:
-    previous, term = (t if t is None else t.contiguous() for t in (previous, term))
+    previous = previous if previous is None else previous.contiguous()
+    term = term if term is None else term.contiguous()
     matrix = from_handle(handle).matrix(x.dtype)
     return matrix.step(x.contiguous(), Update(a, b, c, previous, term), transposed)
 

@@ -25,7 +25,8 @@ class SparseOperator(NamedTuple):
         return product.step(x.movedim(self.node_dim, 0), moved).movedim(0, self.node_dim)
 
     def affine(self, scale: Number, shift: float) -> "SparseOperator":
-        return SparseOperator(self.source.affine(scale, shift), self.node_dim)
+        source = self.source.affine(scale, shift)
+        return self if source is self.source else SparseOperator(source, self.node_dim)
 
     def fixed(self, dtype: torch.dtype) -> Product | None:
         product = self.source.product(dtype)

@@ -154,7 +154,7 @@ class AddChebyshevTerms(GraphTransform):
                     "non-negative weights, and normalization 'sym' or 'rw'."
                 )
         values = laplacian.affine(1.0, -1.0).values(dtype)
-        return Matrix(pattern_of(edges.edge_index, edges.num_nodes), values)
+        return Matrix(pattern_of(edges.edge_index, laplacian.shape), values)
 
     def _block(self, x: Tensor, number: int, dtype: torch.dtype) -> Tensor:
         start = number * self.block_columns

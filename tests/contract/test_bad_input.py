@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pyg_spectral import Graph
+from pyg_spectral import Graph, nn
+from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
 from cases import assert_close, both_paths, every_edge_layer, every_layer
 from graphs import PATH
@@ -32,7 +33,7 @@ BAD_GRAPHS = {
     "infinite": ((PATH, (ONES / 0).requires_grad_()), "'edge_weight' holds NaN or infinite"),
     "negative degree": ((PATH, torch.tensor([-2.0, -2, 1, 1])), "negative degree.*node 0"),
     "weights twice": ((torch.eye(3).to_sparse(), ONES[:3]), "together with a sparse adjacency"),
-    "matrix too small": ((torch.eye(2).to_sparse(),), r"shape \[2, 2\]"),
+    "matrix too small": ((torch.eye(2).to_sparse(),), r"shape \[2, 2\]|2 by the graph"),
     "CSR column": ((csr([0, 1, 1, 1], [7]),), "does not exist"),
     "CSR pointer": ((csr([0, 2, 1, 2], [0, 1]),), "compressed indices"),
     "Graph too large": ((Graph(PATH, num_nodes=4),), "4 nodes, but the features have 3"),
@@ -51,6 +52,10 @@ BAD_FEATURES = {
 @pytest.mark.parametrize(("graph", "message"), BAD_GRAPHS.values(), ids=BAD_GRAPHS)
 def test_bad_graph(case, fuse, graph, message):
     layer = case.layer()
+    if len(graph) > 1 and not case.takes_weights:
+        pytest.skip("takes no weights")
+    if "negative degree" in message and isinstance(layer, nn.GraphConv | nn.LabelPropagation):
+        pytest.skip("takes no root of a degree")
     layer.fuse = fuse
     with pytest.raises((ValueError, TypeError), match=message):
         layer(X, *graph)
@@ -59,8 +64,11 @@ def test_bad_graph(case, fuse, graph, message):
 @every_layer
 @pytest.mark.parametrize(("x", "message"), BAD_FEATURES.values(), ids=BAD_FEATURES)
 def test_bad_features(case, x, message):
+    layer, valid = case.layer(), {"bipartite": NeighbourLayer, "x.float": nn.LabelPropagation}
+    if isinstance(layer, valid.get(message.replace("\\", "").removesuffix("()"), ())):
+        pytest.skip("is valid here")
     with pytest.raises((ValueError, TypeError), match=message):
-        case.layer()(x, *case.graph(case.sample()))
+        layer(x, *case.graph(case.sample()))
 
 
 @every_layer
@@ -81,4 +89,4 @@ def test_features_that_do_not_fit_the_weights(case):
 @pytest.mark.parametrize("weight", [ONES.long(), ONES.bool(), ONES.half(), ONES[:, None]])
 def test_weights_of_other_types(case, weight):
     layer, x = case.layer(), torch.randn(3, 3, dtype=torch.float64)
-    assert_close(layer(x, PATH, weight), layer(x, PATH))
+    assert_close(layer(x, PATH, weight), layer(x, PATH, ONES.double()))

@@ -12,14 +12,25 @@ from torch_geometric.nn.fx import symbolic_trace
 from pyg_spectral import Graph
 from pyg_spectral.nn import ChebConv, GCNConv
 
-from cases import LAYERS, VARIANTS, assert_close, every_case, every_edge_layer, every_layer, over
+from cases import (
+    LAYERS,
+    VARIANTS,
+    assert_close,
+    every_case,
+    every_edge_layer,
+    every_layer,
+    every_weighted_layer,
+    over,
+)
 from graphs import index_formats, matrix_formats, messy
 
 # An export takes seconds, so it runs on each layer and on each way to a filter's coefficients.
 EXPORTED = LAYERS | {
     name: VARIANTS[name] for name in ("ChebConv unnormalised", "FilterConv Heat", "FilterConv Bank")
 }
-DROP_INS = {name: c for name, c in (LAYERS | VARIANTS).items() if name.startswith(("GCN", "Cheb"))}
+DROP_INS = {
+    name: c for name, c in (LAYERS | VARIANTS).items() if name.startswith(("GCNConv", "Cheb"))
+}
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +44,11 @@ def two_graphs(case):
 
 def plain_inputs(case, sample):
     graph = case.graph(sample)
-    graph = (graph[0].mode_graph(),) if case.takes_basis else (graph[0], graph[1].float())
+    graph = (
+        (graph[0].mode_graph(),)
+        if case.takes_basis
+        else (graph[0], *[w.float() for w in graph[1:] if w is not None])
+    )
     return sample.features(dtype=torch.float32), *graph
 
 
@@ -62,8 +77,9 @@ def test_compiles_with_a_graph_and_with_learned_weights(case):
     layer, sample = case.layer(), case.sample()
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_trains_alike(compiled, layer, sample.features(), Graph(*sample))
-    weight = sample.edge_weight.requires_grad_()
-    assert_trains_alike(compiled, layer, sample.features(), *sample[:2], inputs=[weight])
+    if case.takes_weights:
+        weight = sample.edge_weight.requires_grad_()
+        assert_trains_alike(compiled, layer, sample.features(), *sample[:2], inputs=[weight])
 
 
 @over({name: LAYERS[name] for name in ("GCNConv", "ChebConv")})
@@ -94,7 +110,7 @@ def test_export_and_onnx(case):
     layer = case.layer(dtype=torch.float32).eval()
     first, second = (plain_inputs(case, sample) for sample in two_graphs(case))
     size = {0: Dim.DYNAMIC}
-    shapes = [size, {1: Dim.DYNAMIC}, size]
+    shapes = [size, {1: Dim.DYNAMIC}, size][: len(first)]
     if case.takes_basis:
         shapes = [size, type(first[1])({1: Dim.DYNAMIC}, size, size, size, size)]
     program = torch.export.export(layer, first, dynamic_shapes=shapes)
@@ -108,7 +124,7 @@ def test_export_and_onnx(case):
     assert_close(torch.from_numpy(session.run(None, feed)[0]), layer(*second), 1e-5)
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_an_exported_layer_still_checks_its_graph(case):
     layer, (x, index, weight) = case.layer(dtype=torch.float32), plain_inputs(case, case.sample())
     module = torch.export.export(layer, (x, index, weight)).module()

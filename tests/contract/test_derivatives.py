@@ -14,11 +14,12 @@ from cases import (
     assert_close,
     both_paths,
     every_case,
-    every_edge_case,
     every_edge_layer,
     every_layer,
+    every_weighted_case,
+    every_weighted_layer,
 )
-from graphs import index_formats, matrix_formats
+from graphs import index_formats, matrix_formats, messy
 
 
 def check_both_orders(function, inputs):
@@ -48,7 +49,7 @@ def test_features_and_parameters(case, fuse, widths):
     torch.testing.assert_close(plain, recorded)
 
 
-@every_edge_case
+@every_weighted_case
 @both_paths
 def test_edge_weights(case, fuse):
     sample, layer = case.sample(), case.layer()
@@ -61,7 +62,7 @@ def test_edge_weights(case, fuse):
     check_both_orders(call, (sample.features().requires_grad_(), half.clone().requires_grad_()))
 
 
-@every_edge_layer
+@every_weighted_layer
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 @pytest.mark.parametrize("kernel", [None, "sparse"])
 def test_edge_weights_on_a_graph(case, flow, kernel):
@@ -77,7 +78,7 @@ def test_edge_weights_on_a_graph(case, flow, kernel):
 def test_values_of_a_sparse_adjacency(case, fuse, layout):
     if layout == "SparseTensor" and not WITH_TORCH_SPARSE:
         pytest.skip("needs torch-sparse")
-    sample, layer = case.sample(), case.layer()
+    sample, layer = messy(symmetric=case.undirected), case.layer()
     layer.fuse, x, shape = fuse, sample.features(), (sample.n, sample.n)
     matrices = matrix_formats(sample)
     (csr,), (csc,) = matrices["CSR"], matrices["CSC"]
@@ -108,6 +109,8 @@ def test_values_of_a_sparse_adjacency(case, fuse, layout):
             sample.edge_weight,
         ),
     }[layout]
+    if layout == "SparseTensor" and not case.takes_weights:
+        pytest.skip("ignores those values")
     check_both_orders(lambda w: layer(x, build(w)), (values.clone().requires_grad_(),))
 
 
@@ -139,7 +142,7 @@ def test_torch_func_in_the_features(case):
     assert_close(tangent, torch.tensordot(jacobian, x[1]))
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_torch_func_in_the_weights(case):
     sample, layer = case.sample(), case.layer()
     x, weights = sample.features(), torch.stack([sample.edge_weight, sample.edge_weight.flip(0)])
@@ -185,12 +188,13 @@ def test_training_after_evaluation(case, mode):
     with mode():
         graphs = [case.graph(sample)] if case.takes_basis else index_formats(sample).values()
         graphs = [g for g in graphs if type(g[0]).__name__ != "EdgeIndex"]
-        weight.requires_grad_(not case.takes_basis)
+        if case.takes_weights:
+            weight.requires_grad_(not case.takes_basis)
         for graph in graphs:
             layer(x, *graph)
     expected = oracle.output(layer, x, *sample[:2]).square().sum()
     for graph in graphs:
-        inputs = [x, weight] if graph[0] is sample.edge_index else [x]
+        inputs = [x, weight] if graph[0] is sample.edge_index and case.takes_weights else [x]
         if len(graph) == 2 and isinstance(graph[0], torch.Tensor) and graph[0].is_inference():
             continue  # autograd itself cannot keep such a tensor
         torch.testing.assert_close(

@@ -1,5 +1,7 @@
 """The layers inside PyG's own containers, loaders, explainers and hooks."""
 
+import copy
+
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -15,11 +17,11 @@ from pyg_spectral.nn import FourierConv, GCNConv
 from pyg_spectral.transforms import AddEigenbasis
 
 import oracle
-from cases import assert_close, every_edge_layer, every_layer
+from cases import LAYERS, assert_close, every_edge_layer, every_layer, over
 from graphs import PATH, messy
 
 
-@every_layer
+@over(LAYERS, having="homogeneous")
 def test_the_fused_path_is_the_default(case, monkeypatch):
     layer, sample = case.layer(), case.sample()
     monkeypatch.setattr(type(layer), "_along_nodes", lambda *_: pytest.fail("built messages"))
@@ -28,6 +30,34 @@ def test_the_fused_path_is_the_default(case, monkeypatch):
     x = sample.features()
     assert isinstance(layer, pyg.MessagePassing)
     assert_close(layer(x, *case.graph(sample)), oracle.output(layer, 6 * x, *sample[:2]))
+
+
+@over({name: case for name, case in LAYERS.items() if not case.homogeneous})
+def test_the_fused_path_is_the_default_and_hooks_see_its_hops(case, monkeypatch):
+    layer, sample = case.layer(), case.sample()
+    x, graph = sample.features(), case.graph(sample)
+    with layer.register_aggregate_forward_hook(lambda _, args, out: 6 * out):
+        expected = layer(x, *graph)
+    monkeypatch.setattr(layer.aggr_module, "reduce", lambda *_, **__: pytest.fail("built messages"))
+    assert_close(layer(x, *graph), oracle.output(layer, x, *graph))
+    layer.register_message_and_aggregate_forward_pre_hook(lambda _, a: (a[0], {"x": 2 * a[1]["x"]}))
+    layer.register_message_and_aggregate_forward_hook(lambda _, args, out: 3 * out)
+    assert_close(layer(x, *graph), expected)
+
+
+@over({name: case for name, case in LAYERS.items() if not case.homogeneous})
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_changed_linear_map_is_as_one_with_other_parameters(case, replaced):
+    layer, sample = case.layer(3, 3), case.sample()
+    x, doubled = sample.features(), copy.deepcopy(layer)
+    for lin, twin in zip(layer.modules(), doubled.modules(), strict=True):
+        if isinstance(lin, pyg.Linear):
+            twin.load_state_dict({name: 2 * value for name, value in lin.state_dict().items()})
+            if replaced:
+                lin.forward = twin.forward
+            else:
+                lin.register_forward_hook(lambda _, args, out: 2 * out)
+    assert_close(layer(x, *sample[:2]), oracle.output(doubled, x, *sample[:2]))
 
 
 @every_layer
@@ -56,15 +86,19 @@ def test_decomposed_layers(case):
 
 @every_layer
 def test_lazy_size(case):
+    if isinstance(case.layer(), pyg.GCN2Conv):
+        pytest.skip("has no lazy size")
     layer, sample = case.layer(-1, 2), case.sample()
     x = sample.features(channels=5)
     assert_close(layer(x, *case.graph(sample)), oracle.output(layer, x, *sample[:2]))
     fresh = case.layer(-1, 2)
+    if isinstance(fresh, pyg.ARMAConv):  # PyG's loads nothing before its first call
+        fresh(x, *case.graph(sample))
     fresh.load_state_dict(layer.state_dict())
     assert_close(fresh(x, *case.graph(sample)), layer(x, *case.graph(sample)))
 
 
-@every_layer
+@over(LAYERS, having="homogeneous")
 def test_hooks_on_the_linear_maps_are_honoured(case):
     layer, sample = case.layer(3, 5), case.sample()
     x = sample.features()
@@ -90,7 +124,7 @@ def test_subclass_of_the_same_name(case, method):
     assert bool(calls) == (method is not None)
 
 
-@every_layer
+@over(LAYERS, having="homogeneous")
 def test_a_replaced_forward_of_a_linear_map_is_honoured(case):
     layer, sample = case.layer(3, 3), case.sample()
     x = sample.features().requires_grad_()
@@ -103,8 +137,8 @@ def test_a_replaced_forward_of_a_linear_map_is_honoured(case):
 @every_edge_layer
 def test_dir_gnn_conv(case):
     layer, sample = case.layer(), case.sample()
-    if not hasattr(layer, "in_channels"):
-        pytest.skip("DirGNNConv needs the sizes")
+    if not hasattr(layer, "in_channels") or hasattr(layer, "root_weight"):
+        pytest.skip("DirGNNConv needs the sizes, and overwrites root_weight")
     model, x = pyg.DirGNNConv(layer, root_weight=False), sample.features()
     forwards = oracle.output(model.conv_in, x, sample.edge_index)
     backwards = oracle.output(model.conv_out, x, sample.edge_index.flip(0))
@@ -150,7 +184,8 @@ def stack_of(case, **options):
         supports_edge_weight, supports_edge_attr = True, False
 
         def init_conv(self, in_channels, out_channels):
-            return case.layer(in_channels, out_channels, **options)
+            layer = case.layer(in_channels, out_channels, **options)
+            return case.layer(3, 1, **options) if isinstance(layer, pyg.MixHopConv) else layer
 
     return Stack(3, 3, 2, act="tanh")
 
@@ -161,7 +196,7 @@ def test_basic_gnn_with_dropped_edges(case):
     x = sample.features()
     for _ in range(3):
         index, kept = dropout_edge(sample.edge_index, 0.4)
-        graph = index, sample.edge_weight[kept]
+        graph = index, sample.edge_weight[kept] if case.takes_weights else None
         hidden = oracle.output(model.convs[0], x, *graph).tanh()
         assert_close(model(x, *graph), oracle.output(model.convs[1], hidden, *graph))
 
@@ -263,9 +298,11 @@ def test_reset_parameters(case):
     layer = case.layer()
     before = {name: value.clone() for name, value in layer.state_dict().items()}
     layer.reset_parameters()
+    other = case.make(3, 2).state_dict()
     for name, value in case.make(3, 2).state_dict().items():
         found = layer.state_dict()[name]
-        if "weight" in name:  # drawn anew, within Glorot's range
-            assert (found != before[name]).all() and found.abs().max() <= (6 / 5) ** 0.5
+        if not torch.equal(value, other[name]):  # drawn anew, within Glorot's range
+            fans = sum(found.shape[-2:])
+            assert (found != before[name]).all() and found.abs().max() <= (6 / fans) ** 0.5
         else:
             assert_close(found, value, 1e-6)

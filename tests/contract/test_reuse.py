@@ -21,7 +21,15 @@ from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.nn import ChebConv, GCNConv
 
 import oracle
-from cases import LAYERS, assert_close, every_case, every_edge_layer, every_layer
+from cases import (
+    LAYERS,
+    VARIANTS,
+    assert_close,
+    every_case,
+    every_edge_layer,
+    every_layer,
+    every_weighted_layer,
+)
 from graphs import index_formats, matrix_formats, messy
 
 ROUTES = st.sampled_from([lambda t: t, lambda t: t.data, lambda t: t.numpy()])
@@ -31,7 +39,9 @@ class EditsBetweenCalls(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.layers = [case.layer() for case in LAYERS.values() if not case.takes_basis]
+        names = "GCNConv", "ChebConv", "PolyConv", "FilterProp", "APPNP", "TAGConv", "GraphConv"
+        self.layers = [LAYERS[name].layer() for name in names] + [VARIANTS["SGConv cached"].layer()]
+        self.x = torch.randn(9, 3, dtype=torch.float64)
         self.index, self.weight, self.n = messy(symmetric=False)
         self.matrix = torch.sparse_coo_tensor(self.index.flip(0), self.weight.clone(), (7, 7))
 
@@ -47,6 +57,11 @@ class EditsBetweenCalls(RuleBasedStateMachine):
         route(self.matrix._values())[edge] = weight
         self.check()
 
+    @rule(route=ROUTES, node=st.integers(0, 6))
+    def change_a_feature(self, route, node):
+        route(self.x)[node, 0] += 1
+        self.check()
+
     @rule(n=st.integers(7, 9))
     def resize(self, n):
         self.n = n
@@ -54,14 +69,14 @@ class EditsBetweenCalls(RuleBasedStateMachine):
 
     @rule()
     def change_options(self):
-        gcn, cheb, poly, _ = self.layers
+        gcn, cheb, poly, *_ = self.layers
         gcn.improved = not gcn.improved
         cheb.normalization = "rw" if cheb.normalization == "sym" else "sym"
         poly.self_loops = None if poly.self_loops else 1.0
         self.check()
 
     def check(self):
-        x = torch.randn(self.n, 3, dtype=torch.float64)
+        x = self.x[: self.n]
         stored = self.matrix._indices().flip(0), self.matrix._values()
         for layer in self.layers:
             for weight in (None, self.weight):
@@ -111,7 +126,7 @@ def test_views_of_one_storage_are_different_graphs(case):
         assert_close(layer(x, view), oracle.output(layer, x, view))
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_edits_reach_neither_a_graph_nor_a_pending_backward(case):
     layer, sample = case.layer(), case.sample()
     x, graph = sample.features().requires_grad_(), Graph(*sample)
@@ -141,7 +156,7 @@ def test_a_new_lambda_max_at_each_call_does_not_pile_up():
     layer, sample = ChebConv(3, 2, 2).double(), messy(weighted=False)
     for step in range(40):
         layer(sample.features(), sample.edge_index, lambda_max=2 + step / 100)
-    prepared = reuse.find(sample.edge_index, None, sample.n, sample.edge_index, None)
+    prepared = reuse.find(sample.edge_index, None, (7, 7), sample.edge_index, None)
     assert 0 < len(prepared._kept) <= 16
 
 
@@ -189,7 +204,7 @@ def test_many_views_of_one_storage_are_each_prepared_once():
     assert sum(matrix() is not None for matrix in kept) < 12
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_an_edit_does_not_reach_the_gradient_of_learned_weights(case):
     layer, sample = case.layer(), case.sample()
     x, weight = sample.features(), sample.edge_weight.requires_grad_()

@@ -28,6 +28,7 @@ from cases import (
     every_edge_case,
     every_edge_layer,
     every_layer,
+    every_weighted_layer,
 )
 from graphs import PATH, messy, path, star
 
@@ -55,7 +56,7 @@ def test_hooks_on_linear_maps_give_per_sample_gradients(case, fuse, widths, glob
     register = register if globally else [lin.register_forward_hook for lin in linear_maps(layer)]
     handles = [add(hook) for add in register]
     try:
-        layer(x, *graph).square().sum().backward()
+        layer(x.requires_grad_(), *graph).square().sum().backward()
     finally:
         for handle in handles:
             handle.remove()
@@ -87,7 +88,7 @@ def test_per_sample_gradients_on_the_small_path():
 def test_large_results_and_gradients_are_torchs_own(case):
     layer, x = case.layer(64, 64, torch.float32), torch.randn(20_000, 64, requires_grad=True)
     out = layer(x, path(20_000))
-    for tensor in (*torch.autograd.grad(out, x, x), out):
+    for tensor in (*torch.autograd.grad(out, x, out.detach()), out):
         assert tensor.untyped_storage().resize_(0).nbytes() == 0
 
 
@@ -119,7 +120,10 @@ def test_the_flop_counter_sees_the_dense_products(case):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_meta_and_fake_tensors_give_shapes(case, fuse, weighted):
     layer, sample = case.layer(3, 3), case.sample()
-    layer.fuse, inputs = fuse, (sample.features().requires_grad_(), *sample[: 1 + weighted])
+    layer.fuse, inputs = (
+        fuse,
+        (sample.features().requires_grad_(), *sample[: 1 + (weighted and case.takes_weights)]),
+    )
     shape = layer(*inputs).shape
     out = copy.deepcopy(layer).to("meta")(*(t.to("meta") for t in inputs))
     assert out.is_meta and out.shape == shape
@@ -146,7 +150,7 @@ def test_make_fx_is_right_on_another_graph(case, mode):
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in outs))
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_swapping_a_graphs_tensors(case):
     layer, first, second = case.layer(), case.sample(), case.sample(seed=1)
     x, index, weight = first.features(), first.edge_index.clone(), first.edge_weight.clone()
@@ -213,7 +217,7 @@ def test_what_backward_keeps_does_not_grow_with_the_degree(make, widths, needs_g
     assert 0 < kept[1] <= max(kept[0], x.nbytes)
 
 
-@every_edge_layer
+@every_weighted_layer
 def test_no_warning_about_sparse_tensors_that_the_user_never_made(case):
     sample, layer = messy(), case.layer()
     graph = Graph(sample.edge_index, num_nodes=sample.n, kernel="sparse")

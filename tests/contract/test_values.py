@@ -20,7 +20,7 @@ from cases import (
     every_edge_layer,
     every_layer,
 )
-from graphs import index_formats, matrix_formats, samples
+from graphs import index_formats, matrix_formats, messy, samples
 
 
 @every_case
@@ -38,13 +38,13 @@ def test_both_paths_give_the_formula(case, data):
 @every_edge_case
 @given(data=st.data())
 def test_formats_agree_and_stay_untouched(case, data):
-    sample = data.draw(samples(case.undirected))
+    sample = data.draw(samples(case.undirected, None if case.takes_weights else False))
     layer, x = case.layer(), sample.features()
     layer.fuse = data.draw(st.booleans())
     before = x.clone(), sample.edge_index.clone()
     expected = layer(x, *sample[:2])
     formats = index_formats(sample)
-    if sample.edge_weight is not None:
+    if sample.edge_weight is not None and case.matrices_are_weighted_edges:
         formats |= matrix_formats(sample)
     for graph in formats.values():
         assert_close(layer(x, *graph), expected)
@@ -59,7 +59,7 @@ def test_reverse_flow(case, fuse):
     for graph in index_formats(sample).values():
         assert_close(layer(x, *graph), oracle.output(layer, x, *sample[:2]), case.error)
     with pytest.raises(ValueError, match="transpose"):
-        layer(x, *matrix_formats(sample)["CSR"])
+        layer(x, *matrix_formats(messy())["CSR"])
 
 
 @every_case
@@ -134,8 +134,10 @@ def test_sparse_features(case, fuse, layout):
         sparse = x.to_sparse(layout=getattr(torch, f"sparse_{layout}"))
     outputs = layer(sparse, *graph), layer(x, *graph)
     assert_close(*outputs)
-    gradients = [torch.autograd.grad(out.square().sum(), layer.parameters()) for out in outputs]
-    torch.testing.assert_close(*gradients)
+    if inputs := list(layer.parameters()):
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.square().sum(), inputs) for y in outputs)
+        )
 
 
 @every_case

@@ -106,26 +106,57 @@ def test_results_repeat_on_any_number_of_threads():
     st.sampled_from([1.0, 2.5, 0.0, None]),
     st.booleans(),
     st.sampled_from([0.0, 0.6]),
+    st.sampled_from([0.0, 2.0]),
 )
-def test_the_compiled_normalisation_is_the_definition(sample, kind, norm, loops, reverse, lower):
+def test_the_compiled_normalisation_is_the_definition(
+    sample, kind, norm, loops, reverse, lower, shift
+):
     weight = None if sample.edge_weight is None else sample.edge_weight - lower
     matrix = prepare(sample.edge_index, weight, sample.n, kind(norm, loops), reverse)
-    found = compiled_values(matrix.spec, matrix.edges, reverse, (-0.5, 2.0), torch.float64)
+    matrix = matrix.affine(-0.5, shift)
+    options = reverse, matrix.as_given(), (-0.5, shift), torch.float64
+    found = compiled_values(matrix.spec, matrix.edges, *options)
     try:
-        expected = matrix.affine(-0.5, 2.0).values(torch.float64)
+        expected = matrix.values(torch.float64)
     except ValueError:
         assert found is None
     else:
-        assert matrix.spec.keeps_edges() if found is None else torch.allclose(found, expected)
+        assert torch.allclose(found, expected)
+
+
+@pytest.fixture
+def always_dense(monkeypatch):
+    monkeypatch.setattr(dense, "_LEAST_WORK", 1)
+    monkeypatch.setattr(dense, "_LEAST_ROWS", 1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize(("rows", "depth"), [(1, 1), (5, 3), (13, 70), (301, 1100)])
+def test_dense_products_of_every_width_stay_within_their_tensors(rows, depth, always_dense):
+    for width in range(1, 140, 1 + rows // 20):
+        shapes = (rows, depth), (width, depth), (depth, width), (width,), (rows, width)
+        x, weight, right, bias, total = (at_a_pages_end(torch.randn(s)) for s in shapes)
+        expected = x.double() @ weight.double().T
+        assert_close(dense.linear(x, weight, bias), expected + bias, 1e-5)
+        assert_close(dense.linear(x.T.contiguous().T, right.T, None), x @ right, 1e-5)
+        assert_close(dense.weight_gradient(total, x), total.double().T @ x.double(), 1e-5)
+        assert_close(expected + total, dense.linear(x, weight, total, total), 1e-5)
+
+
+@every_edge_layer
+def test_the_dense_kernel_compiles(case, always_dense):
+    torch.compiler.reset()
+    layer, sample = case.layer(3, 3, torch.float32), case.sample()
+    x, results = sample.features(dtype=torch.float32).requires_grad_(), []
+    for module in (layer, torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
+        out = module(x, *sample[:2])
+        results.append((out, *torch.autograd.grad(out.sum(), [x, *layer.parameters()])))
+    torch.testing.assert_close(*results)
 
 
 @every_edge_layer
 @pytest.mark.parametrize("widths", [(3, 2), (3, 3), (2, 9)])
-@pytest.mark.parametrize("fresh", [0, 1 << 40])
-def test_the_routes_of_large_dense_products(case, widths, fresh, monkeypatch):
-    monkeypatch.setattr(dense, "_LEAST_WORK", 1)
-    monkeypatch.setattr(dense, "_BLOCK_ELEMENTS", 16)
-    monkeypatch.setattr("pyg_spectral.evaluate.apply._FRESH", fresh)
+def test_layers_on_the_dense_kernel(case, widths, always_dense):
     layer, sample = case.layer(*widths, torch.float32), case.sample()
     for leading in ((), (2,)):
         x = sample.features(*leading, channels=widths[0], dtype=torch.float32).requires_grad_()

@@ -17,7 +17,12 @@ from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import FilterProp
 
-from cases import LAYERS, assert_close, every_edge_layer
+from cases import (
+    LAYERS,
+    assert_close,
+    every_edge_layer,
+    every_weighted_layer,
+)
 from graphs import star
 
 GPU = "cuda" if torch.cuda.is_available() else "cpu"
@@ -64,7 +69,7 @@ def test_every_form_of_step(kernel, dtype, error, width):
     assert_close(products, (x[row] * term[col]).sum(1), error)
 
 
-@every_edge_layer
+@every_weighted_layer
 @pytest.mark.parametrize("learned", [False, True])
 def test_layers_train_alike_on_every_kernel(case, kernel, learned):
     sample, layer, results = case.sample(), case.layer(3, 3), []
@@ -156,6 +161,7 @@ def test_products_and_memory_of_a_filter(monkeypatch, channels, members):
 def test_a_graph_reads_no_value_after_the_first_call(case, watched, monkeypatch):
     """On the kernel that a GPU runs. The profiler sees inside custom operators, as no mode does."""
     layer, sample = case.layer(), case.sample()
+    monkeypatch.setattr("pyg_spectral.nn.gin_conv.constant_number", lambda _: None)  # CPU only
     graph, x = Graph(*sample, kernel="sparse"), sample.features().requires_grad_()
     with Passing() if watched else nullcontext():
         layer(x, graph).sum().backward()

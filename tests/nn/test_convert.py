@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+import warnings
 
 import pytest
 import torch
@@ -66,24 +68,54 @@ def test_a_lazy_built_in_model():
     assert model(X, SIX_NODES).shape == (6, 4) and type(model.convs[0]) is nn.GCNConv
 
 
-def test_subclasses_are_left_alone():
+def test_it_warns_if_it_converts_nothing_and_names_what_it_left(capsys):
     class Own(pyg.GCNConv):
         pass
 
-    assert type(convert(Own(1, 1))) is Own
-
-
-def test_strict_lists_the_paths_and_changes_nothing():
-    model = torch.nn.ModuleDict(
-        {
-            "fine": pyg.GCNConv(1, 1),
-            "a": pyg.GCNConv(1, 1, improved=True),
-            "b": torch.nn.ModuleList([pyg.ChebConv(1, 1, 2, "rw"), pyg.ChebConv(1, 1, 2, None)]),
-        }
-    )
-    with pytest.raises(
-        ValueError, match=r"(?s)strict=False.*a: improved.*b\.0: .*'rw'.*b\.1: .*None"
-    ):
+    patched = pyg.GCNConv(1, 1)
+    patched.forward = print
+    model = torch.nn.ModuleDict({"a": Own(1, 1), "b": pyg.GATConv(1, 1), "c": patched})
+    left = r"Own at a: left.*Derive it.*GATConv at b: left.*no such layer.*at c: left.*replaced"
+    with pytest.warns(UserWarning, match=f"(?s)changed nothing.*{left}"):
+        assert type(convert(model).a) is Own
+    with pytest.warns(UserWarning, match="no MessagePassing layer"):
+        convert(torch.nn.Linear(1, 1))
+    model.update({"d": pyg.LGConv(), "e": pyg.LGConv(), "f": pyg.SAGEConv(1, 1, "max")})
+    with warnings.catch_warnings(action="error"):
+        convert(model, verbose=True)
         convert(model)
-    assert type(model.fine) is pyg.GCNConv
-    assert type(convert(model, strict=False).b[1]) is nn.ChebConv
+    done = r"LGConv at d, e: converted\n.*at f: converted, but no faster, as aggr='max'"
+    assert re.fullmatch(f"(?s).*{left}.*{done}[^\n]*\n", capsys.readouterr().out)
+
+
+LABELS, KNOWN = torch.tensor([0, 2, 1]), torch.tensor([0, 3, 4])
+MODELS = {
+    "GraphSAGE": (lambda: pyg.GraphSAGE(3, 4, 2), lambda m: m(X, SIX_NODES)),
+    "GIN": (lambda: pyg.GIN(3, 4, 2), lambda m: m(X, SIX_NODES)),
+    "GraphUNet": (lambda: pyg.GraphUNet(3, 4, 2, depth=2), lambda m: m(X, SIX_NODES)),
+    "LightGCN": (lambda: pyg.LightGCN(6, 4, 3), lambda m: m(SIX_NODES)),
+    "CorrectAndSmooth": (
+        lambda: pyg.CorrectAndSmooth(5, 0.8, 5, 0.7),
+        lambda m: m(X.softmax(1), LABELS, KNOWN, SIX_NODES),
+    ),
+    "CorrectAndSmooth at a fixed scale": (
+        lambda: pyg.CorrectAndSmooth(5, 0.8, 5, 0.7, autoscale=False),
+        lambda m: m(X.softmax(1), LABELS, KNOWN, SIX_NODES, torch.full((14,), 0.3)),
+    ),
+    "HeteroConv": (
+        lambda: pyg.HeteroConv({("a", "to", "b"): pyg.SAGEConv((-1, -1), 2)}),
+        lambda m: m({"a": X, "b": X[:3, :2]}, {("a", "to", "b"): SIX_NODES[:, :2] // 2})["b"],
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:There exist node types")
+@pytest.mark.parametrize(("make", "call"), MODELS.values(), ids=MODELS)
+def test_pygs_models_convert_whole(make, call):
+    outputs = []
+    for prepare in (lambda model: model, convert):
+        torch.manual_seed(0)
+        outputs.append(call(model := prepare(make())))
+    layers = [layer for layer in model.modules() if isinstance(layer, pyg.MessagePassing)]
+    assert layers and all(layer._fuses() for layer in layers)
+    assert_close(*outputs, 1e-5)

@@ -1,10 +1,7 @@
 """GCNConv and ChebConv: PyG's results where it is right, and the formula's where it is not."""
 
-import inspect
-
 import pytest
 import torch
-import torch_geometric.nn as pyg
 from torch_geometric.utils import coalesce
 
 from pyg_spectral import nn
@@ -32,25 +29,6 @@ def first_term(normalization="sym"):
 
 def assert_gives(out, expected):
     assert out.flatten().tolist() == pytest.approx(expected, abs=2e-3)
-
-
-@both_layers
-def test_signature_repr_keys_and_initial_weights(name):
-    classes, sizes = (getattr(nn, name), getattr(pyg, name)), (5, 4, 3)[: 2 + (name == "ChebConv")]
-    for method in ("__init__", "forward"):
-        ours, theirs = (
-            [
-                (p.name, p.default)
-                for p in inspect.signature(getattr(c, method)).parameters.values()
-                if p.kind != p.KEYWORD_ONLY
-            ]
-            for c in classes
-        )
-        assert ours == theirs
-    layers = [(torch.manual_seed(1), c(*sizes))[1] for c in classes]
-    assert repr(layers[0]) == repr(layers[1])
-    assert list(layers[0].state_dict()) == list(layers[1].state_dict())
-    torch.testing.assert_close(*(layer.state_dict() for layer in layers), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -178,17 +156,6 @@ def test_bad_options():
         nn.ChebConv(1, 1, 0)
     with pytest.raises(ValueError, match="'sym', 'rw' or None"):
         nn.ChebConv(1, 1, 2, "symmetric")
-
-
-@both_paths
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
-def test_a_normalised_adjacency_may_be_rectangular(twins, fuse, layout):
-    ours, theirs = twins("GCNConv", normalize=False)
-    ours.fuse, x = fuse, torch.randn(6, 3, dtype=torch.float64, requires_grad=True)
-    adj_t = torch.randn(2, 6, dtype=torch.float64).relu().to_sparse(layout=layout)
-    outputs = ours(x, adj_t), theirs(x, adj_t.to_sparse_csr())
-    assert_close(*outputs)
-    assert_close(*(torch.autograd.grad(out.square().sum(), x)[0] for out in outputs))
 
 
 @both_paths

@@ -71,22 +71,25 @@ def test_plain_degrees():
 @over(LAYERS | VARIANTS, edges_only=True)
 def test_neighbor_loader_on_pubmed(case, planetoid):
     data = AddFullDegree()(planetoid("PubMed"))
-    data.x = torch.randn(data.num_nodes, 3)
+    data.x, scale = torch.randn(data.num_nodes, 3), torch.ones(3, requires_grad=True)
     model = torch.nn.ModuleList(
         case.layer(3, 3, torch.float32) for _ in range(1 + (not case.undirected))
     )
-    model = model[:1] if "Bank" in str(model[0]) else model
+    model = model[:1] if "Bank" in str(model[0]) or "powers" in str(model[0]) else model
     seeds = torch.arange(0, data.num_nodes, 1000)
     (batch,) = NeighborLoader(
         data, [-1] * max(required_hops(model), 1), input_nodes=seeds, batch_size=len(seeds)
     )
     results = []
     for part, rows in ((batch, slice(len(seeds))), (data, seeds)):
-        out, graph = part.x, Graph.from_data(part)
+        out, graph = scale * part.x, Graph.from_data(part)
         for layer in model:
             out = call(layer, out, graph).tanh()
         results.append(
-            [out[rows], *torch.autograd.grad(out[rows].square().sum(), model.parameters())]
+            [
+                out[rows],
+                *torch.autograd.grad(out[rows].square().sum(), [scale, *model.parameters()]),
+            ]
         )
     for sampled, full in zip(*results, strict=True):
         assert_close(

@@ -15,7 +15,7 @@ PLAIN, SYM = NORMALIZATIONS.index(None), NORMALIZATIONS.index("sym")
 
 
 def differs(private: Any, given: Any) -> Callable[..., None]:
-    """Whether two lists of edges differ. The private one has contiguous rows."""
+    """Whether two matrices of integers differ. The private one has contiguous rows."""
 
     def loop(begin: int, end: int, job: Any) -> None:
         count, ours, our_rows = job[F], pointer(job[F + 1], private), job[F + 2]
@@ -25,7 +25,7 @@ def differs(private: Any, given: Any) -> Callable[..., None]:
             if task >= job[TASKS]:
                 break
             found = 0
-            for row in range(2):
+            for row in range(job[F + 6]):
                 for at in range(count * task // job[TASKS], count * (task + 1) // job[TASKS]):
                     found |= ours[row * our_rows + at] ^ theirs[row * their_rows + at * stride]
             if found:
@@ -65,11 +65,12 @@ def copy(private: Any, given: Any) -> Callable[..., None]:
     def loop(begin: int, end: int, job: Any) -> None:
         ours, theirs = pointer(job[F], private), pointer(job[F + 1], given)
         row_stride, stride = job[F + 2], job[F + 3]
-        count, nodes, outside = job[F + 4], job[F + 5], False
+        count, nodes, outside = job[F + 4], max(job[F + 5], job[F + 6]), False
         for row in range(2):
+            size = job[F + 5 + row]
             for at in range(count):
                 node = theirs[row * row_stride + at * stride]
-                outside |= (node < 0) | (node >= nodes)
+                outside |= (node < 0) | (node >= size)
                 ours[row * (count + nodes) + at] = node
             for node in range(nodes):
                 ours[row * (count + nodes) + count + node] = node
@@ -86,8 +87,9 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
         weighted, weight = job[F + 2] != 0, pointer(job[F + 2], real)
         sums, out = pointer(job[F + 3], np.float64), pointer(job[F + 4], real)
         count, nodes, kind, laplacian = job[F + 5], job[F + 6], job[F + 7], job[F + 8] != 0
-        self_loops, scale = as_float(job[F + 9]), as_float(job[F + 10])
-        shift, largest, bad = as_float(job[F + 11]), as_float(job[F + 12]), False
+        as_given = job[F + 9] != 0
+        self_loops, scale = as_float(job[F + 10]), as_float(job[F + 11])
+        shift, largest, bad = as_float(job[F + 12]), as_float(job[F + 13]), False
         for edge in range(count):  # for each node: its other edges, its loops, and their count
             at, size = 3 * np.int64(target[edge]), weight[edge] if weighted else real(1)
             bad |= not abs(size) <= largest
@@ -114,9 +116,8 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
             out[count + node] = scale * diagonal + shift
         for edge in range(count):
             size = sums[3 * np.int64(source[edge])] * sums[3 * np.int64(target[edge]) + 1]
-            out[edge] = (
-                0.0 if source[edge] == target[edge] else size * weight[edge] if weighted else size
-            )
+            moved = source[edge] == target[edge] and not as_given
+            out[edge] = 0.0 if moved else size * weight[edge] if weighted else size
         job[RESULT] = bad
 
     return loop

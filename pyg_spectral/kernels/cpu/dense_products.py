@@ -1,0 +1,110 @@
+"""The loop of the dense product, which keeps six rows of the result in AVX-512's registers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK, TASKS
+from pyg_spectral.kernels.cpu.vectors import count_up, filled, load, multiply_add, pointer, store
+
+# The fields of a job, in the order in which `kernels/dense.py` passes them.
+LEFT, ROW_STRIDE, STRIDE, RIGHT, OUT, START, START_STRIDE = range(FIRST_FIELD, FIRST_FIELD + 7)
+ROWS, DEPTH, WIDTH, SPLITS_DEPTH = range(START_STRIDE + 1, START_STRIDE + 5)
+_DEPTH_BLOCK, _ROW_BLOCK, _CACHED = 128, 96, 1 << 16  # what is read again stays in the cache
+
+
+def _block(lanes: int) -> Any:
+    """Some rows and up to `lanes` columns of `start + left · right`, over some of the depth."""
+
+    @numba.njit(error_model="numpy")
+    def block(
+        job: Any, out: Any, start: int, step: int, rows: Any, depths: Any, column: int, real: Any
+    ) -> None:
+        left, right, width = pointer(job[LEFT], real), pointer(job[RIGHT], real), job[WIDTH]
+        row_stride, stride, size = job[ROW_STRIDE], job[STRIDE], job[DEPTH] * width
+        count, last, given = min(width - column, lanes), rows[1] - 1, pointer(start, real)
+        for r0 in range(rows[0], rows[1], 6):  # the last row stands in for any that are missing
+            r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
+            r4, r5, end = min(r0 + 4, last), min(r0 + 5, last), last * step + width
+            s0 = s1 = s2 = s3 = s4 = s5 = filled(real(0), lanes)
+            if start:
+                s0 = load(given, r0 * step + column, end, lanes)
+                s1 = load(given, r1 * step + column, end, lanes)
+                s2 = load(given, r2 * step + column, end, lanes)
+                s3 = load(given, r3 * step + column, end, lanes)
+                s4 = load(given, r4 * step + column, end, lanes)
+                s5 = load(given, r5 * step + column, end, lanes)
+            for k in range(depths[0], depths[1]):
+                row, at = load(right, k * width + column, size, lanes), k * stride
+                s0 = multiply_add(s0, filled(left[r0 * row_stride + at], lanes), row)
+                s1 = multiply_add(s1, filled(left[r1 * row_stride + at], lanes), row)
+                s2 = multiply_add(s2, filled(left[r2 * row_stride + at], lanes), row)
+                s3 = multiply_add(s3, filled(left[r3 * row_stride + at], lanes), row)
+                s4 = multiply_add(s4, filled(left[r4 * row_stride + at], lanes), row)
+                s5 = multiply_add(s5, filled(left[r5 * row_stride + at], lanes), row)
+            store(out, r0 * width + column, count, s0)
+            store(out, r1 * width + column, count, s1)
+            store(out, r2 * width + column, count, s2)
+            store(out, r3 * width + column, count, s3)
+            store(out, r4 * width + column, count, s4)
+            store(out, r5 * width + column, count, s5)
+
+    return block
+
+
+_block_16, _block_32, _block_48, _block_64 = map(_block, (16, 32, 48, 64))
+
+
+def multiply(real: Any) -> Callable[..., None]:
+    """Tasks share the rows, or else the depth, and then each has a result of its own."""
+    itemsize = real().itemsize
+
+    def loop(begin: int, end: int, job: Any) -> None:
+        tasks, width = job[TASKS], job[WIDTH]
+        stretch = _DEPTH_BLOCK if job[SPLITS_DEPTH] else max(_DEPTH_BLOCK, _CACHED // width)
+        for _ in range(tasks):
+            task = count_up(job, NEXT_TASK)
+            if task >= tasks:
+                break
+            first, last, low, high, address = 0, job[ROWS], 0, job[DEPTH], job[OUT]
+            if job[SPLITS_DEPTH]:
+                low, high = high * task // tasks, high * (task + 1) // tasks
+                address += task * last * width * itemsize
+            else:
+                first, last = last * task // tasks, last * (task + 1) // tasks
+            out = pointer(address, real)
+            for row in range(first, last, _ROW_BLOCK):
+                rows, start, step = (
+                    (row, min(row + _ROW_BLOCK, last)),
+                    job[START],
+                    job[START_STRIDE],
+                )
+                for depth in range(low, high, stretch):
+                    depths = depth, min(depth + stretch, high)
+                    for column in range(0, width, 64):
+                        if width - column > 48:
+                            _block_64(job, out, start, step, rows, depths, column, real)
+                        elif width - column > 32:
+                            _block_48(job, out, start, step, rows, depths, column, real)
+                        elif width - column > 16:
+                            _block_32(job, out, start, step, rows, depths, column, real)
+                        else:
+                            _block_16(job, out, start, step, rows, depths, column, real)
+                    start, step = address, width
+
+    return loop
+
+
+def transpose(real: Any) -> Callable[..., None]:
+    """A contiguous transpose, in a fraction of the time that torch takes for a layer's weights."""
+
+    def loop(begin: int, end: int, job: Any) -> None:
+        given, row_stride, stride = pointer(job[LEFT], real), job[ROW_STRIDE], job[STRIDE]
+        out, rows, columns = pointer(job[RIGHT], real), job[RIGHT + 1], job[RIGHT + 2]
+        for first in range(0, rows, 8):
+            for column in range(columns):
+                for row in range(first, min(first + 8, rows)):
+                    out[column * rows + row] = given[row * row_stride + column * stride]
+
+    return loop

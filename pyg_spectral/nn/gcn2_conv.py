@@ -1,0 +1,53 @@
+"""GCNII: GCN with a restart, and weights near the identity."""
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.evaluate.apply import finish
+from pyg_spectral.evaluate.linear import check_weight, multiply
+from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.nn.drop_in import AdjacencyLayer, restart, widened
+
+
+class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
+    r"""GCNII, by Chen et al., 2020. It takes PyG's arguments.
+
+    $$X' = \big((1 - \alpha)\, S X + \alpha X_0\big) \big((1 - \beta) I + \beta W\big)$$
+
+    $S$ is `GCNConv`'s matrix. With `shared_weights=False`, $X_0$ has a $W$ of its own.
+
+    Shapes:
+        `x` and `x_0` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight`
+        `[edges]` give `[..., nodes, channels]`. Any further nodes of `x_0` are cut off.
+    """
+
+    num_hops = 1
+    _allows_rectangles = True
+
+    def forward(
+        self, x: Tensor, x_0: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None
+    ) -> Tensor:
+        x, dim, alpha = read_features(x, self.node_dim), self.node_dim, self.alpha
+        check_weight(self.weight1, x)
+        adjacency = self.adjacency(x, edge_index, edge_weight)
+        x_0, rows = widened(x_0, dim), adjacency.source.shape[0]
+        if not torch.jit.is_tracing() and x_0.size(dim) < rows:
+            raise ValueError(f"'x_0' has {x_0.size(dim)} nodes. Give it at least {rows}.")
+        x_0 = x_0.narrow(dim, 0, rows) if torch.jit.is_tracing() or x_0.size(dim) > rows else x_0
+        if self.weight2 is None:
+            mixed = restart(adjacency, widened(x, dim), x_0, alpha)
+            out = multiply(self._near_identity(self.weight1, 1.0), mixed, x.dtype)
+        else:
+            out = multiply(self._near_identity(self.weight2, alpha), x_0, x.dtype)
+            hop = adjacency.step(widened(x, dim), Update())
+            out = multiply(self._near_identity(self.weight1, 1 - alpha), hop, x.dtype, out)
+        return finish(out, None, x.dtype)
+
+    def _near_identity(self, weight: Tensor, share: float | Tensor) -> Tensor:
+        eye = torch.eye(weight.size(0), dtype=weight.dtype, device=weight.device)
+        mixed = torch.lerp(eye, weight, self.beta)
+        return (mixed if isinstance(share, float) and share == 1 else share * mixed).t()

@@ -1,0 +1,41 @@
+"""The graph isomorphism network's layer."""
+
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptPairTensor, Size
+
+from pyg_spectral.evaluate.apply import finish
+from pyg_spectral.graph.checks import constant_number
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.kernels.update import Update
+from pyg_spectral.nn.drop_in import widened
+from pyg_spectral.nn.neighbour_layer import NeighbourLayer
+
+
+class GINConv(NeighbourLayer, pyg.GINConv):
+    r"""GIN, by Xu et al., 2019. It takes PyG's arguments.
+
+    $$x'_i = h\Big((1 + \epsilon)\, x_i + \sum_{j \to i} x_j\Big)$$
+
+    Aggregations and a sparse matrix's values are treated as in `SAGEConv`.
+
+    Shapes:
+        `x` `[..., nodes, channels]`, or a pair for sources and targets, and `edge_index`
+        `[2, edges]` give what $h$ makes of `[..., targets, channels]`.
+    """
+
+    message_and_aggregate = pyg.GINConv.message_and_aggregate
+
+    def forward(
+        self, x: Tensor | OptPairTensor, edge_index: GraphLike, size: Size = None
+    ) -> Tensor:
+        source, target = self.pair(x)
+        neighbours = self.neighbours((source, target), edge_index, None, size)
+        wide, eps = widened(source, self.node_dim), constant_number(self.eps)
+        if target is source and eps is not None:
+            out = neighbours.step(wide, Update(1.0, 1.0 + eps))
+        else:
+            out = neighbours.step(wide, Update())
+            if target is not None:
+                out = out.addcmul(1 + self.eps, widened(target, self.node_dim))
+        return self.nn(finish(out, None, source.dtype))

@@ -1,0 +1,29 @@
+"""LightGCN's propagation."""
+
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.evaluate.apply import apply
+from pyg_spectral.evaluate.expansion import ONE_HOP
+from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.drop_in import AdjacencyLayer
+
+
+class LGConv(AdjacencyLayer, pyg.LGConv):
+    r"""The light graph convolution of He et al., 2020. It takes PyG's arguments.
+
+    $$X' = D^{-1/2} A D^{-1/2} X$$
+
+    Shapes:
+        `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
+        give `[..., nodes, channels]`.
+    """
+
+    num_hops = 1
+    _allows_rectangles = True
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
+        x = read_features(x, self.node_dim)
+        return apply(self.adjacency(x, edge_index, edge_weight), ONE_HOP, x)

@@ -1,0 +1,43 @@
+"""MixHop: several powers of GCN's matrix, side by side."""
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from pyg_spectral.evaluate.apply import apply_then, finish
+from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import plain_weight, transform
+from pyg_spectral.evaluate.recurrence import powers, terms
+from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.drop_in import AdjacencyLayer, widened
+
+
+class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
+    r"""MixHop, by Abu-El-Haija et al., 2019. It takes PyG's arguments.
+
+    $$X' = \big\Vert_{p \in P}\, S^p X W_p + b$$
+
+    $S$ is `GCNConv`'s matrix. Lazy sizes and hooks work on the map of every power.
+
+    Shapes:
+        `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
+        `[edges]` give `[..., nodes, len(powers) · out_channels]`.
+    """
+
+    @property
+    def num_hops(self) -> int:
+        return len(self.lins) - 1
+
+    def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
+        x, lins = read_features(x, self.node_dim), list(self.lins)
+        adjacency, chosen = self.adjacency(x, edge_index, edge_weight), sorted(set(self.powers))
+        plain = adjacency.linear and all(plain_weight(lins[p], x) is not None for p in chosen)
+        if plain and sum(chosen) * self.out_channels < chosen[-1] * x.size(-1):
+            # The powers then share no product, but all of them together are narrower than `x`.
+            outs = {p: apply_then(adjacency, Expansion(powers(p)), x, lins[p]) for p in chosen}
+        else:
+            each = terms(adjacency.step, powers(chosen[-1]), widened(x, self.node_dim))
+            outs = {p: transform(lins[p], h, x.dtype) for p, h in enumerate(each) if p in chosen}
+        return finish(torch.cat([outs[p] for p in self.powers], dim=-1), self.bias, x.dtype)

@@ -1,0 +1,43 @@
+"""GraphSAGE."""
+
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptPairTensor, Size
+
+from pyg_spectral.evaluate.apply import apply_then
+from pyg_spectral.evaluate.expansion import ONE_HOP
+from pyg_spectral.evaluate.linear import as_type, transform
+from pyg_spectral.graph.formats import is_sparse_graph
+from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.neighbour_layer import NeighbourLayer
+
+
+class SAGEConv(NeighbourLayer, pyg.SAGEConv):
+    r"""GraphSAGE, by Hamilton, Ying and Leskovec, 2017. It takes PyG's arguments.
+
+    $$x'_i = W_r x_i + W_l \operatorname{mean}_{j \to i} x_j + b$$
+
+    A sum or mean runs on the kernels, and any other `aggr` on single messages. As in PyG, the
+    values of a torch sparse matrix weigh the messages, and those of a `SparseTensor` do not. A
+    `Graph`'s weights do.
+
+    Shapes:
+        `x` `[..., nodes, in_channels]`, or a pair for sources and targets, and `edge_index`
+        `[2, edges]` give `[..., targets, out_channels]`.
+    """
+
+    message_and_aggregate = pyg.SAGEConv.message_and_aggregate
+
+    def forward(
+        self, x: Tensor | OptPairTensor, edge_index: GraphLike, size: Size = None
+    ) -> Tensor:
+        source, target = self.pair(x)
+        if not (self.root_weight or isinstance(x, (tuple, list))) and is_sparse_graph(edge_index):
+            target = None  # the matrix alone then says how many there are
+        if self.project:
+            source = as_type(transform(self.lin, source, source.dtype), source.dtype).relu()
+        neighbours = self.neighbours((source, target), edge_index, None, size)
+        root = (self.lin_r, target) if self.root_weight and target is not None else None
+        out = apply_then(neighbours, ONE_HOP, source, self.lin_l, root)
+        return F.normalize(out, dim=-1) if self.normalize else out

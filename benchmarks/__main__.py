@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import eigenbases, out_of_core, speedups, targets
+from benchmarks import drop_ins, eigenbases, out_of_core, speedups, targets
 from benchmarks.graphs import Graphs
 from benchmarks.measure import machine
 from pyg_spectral.nn import GCNConv
@@ -17,6 +17,7 @@ PARTS = {
     "speedups": lambda g: speedups.report(
         speedups.measure(g), PAGE.parent / "images" / "speed.png"
     ),
+    "drop-ins": drop_ins.report,
     "targets": targets.report,
     "eigenbases": eigenbases.report,
     "out-of-core": out_of_core.report,

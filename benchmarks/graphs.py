@@ -36,6 +36,9 @@ class Graphs:
             shutil.copytree(self.root / folder / "raw", target)
         return self.scratch.name
 
+    def planetoid(self, name: str) -> Data:
+        return Planetoid(self._copy(name), name)[0]
+
     def proteins(self) -> TUDataset:
         return TUDataset(self._copy("PROTEINS"), "PROTEINS")
 
@@ -66,7 +69,7 @@ class Graphs:
         elif name == "Tolokers":
             index = HeterophilousGraphDataset(self._copy("tolokers"), name)[0].edge_index
         else:
-            index = Planetoid(self._copy(name), name)[0].edge_index
+            index = self.planetoid(name).edge_index
         return Data(
             edge_index=index.contiguous(), edge_weight=weight, num_nodes=int(index.max()) + 1
         )

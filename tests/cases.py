@@ -23,6 +23,8 @@ FILTERS = {
     "ChebyshevInterpolant": (lambda c: filters.ChebyshevInterpolant(3), None, 0),
     "Bernstein": (lambda c: filters.Bernstein(3, nonnegative=True), None, 0),
     "Jacobi": (lambda c: filters.Jacobi(3, 0.5, -0.25, channels=c), None, 0),
+    "Favard": (lambda c: filters.Favard(3, channels=c), None, 0),
+    "Cayley": (lambda c: filters.Cayley(2, 0.5), 12, 1e-5),
     "Spline": (lambda c: filters.Spline(5), 12, 2e-3),
     "Heat": (lambda c: filters.Heat(1.5, learnable=True), 10, 1e-7),
     "PPR": (lambda c: filters.PPR(torch.linspace(0.6, 0.8, c), learnable=True), 10, 1e-5),

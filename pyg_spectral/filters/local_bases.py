@@ -14,45 +14,7 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.operators.base import Number
 
 
-class ChebyshevInterpolant(LinearFilter):
-    r"""ChebNetII (He et al., 2022): the polynomial with $g(\lambda_j) = \gamma_j$.
-
-    The $\lambda_j$ are the `degree + 1` Chebyshev nodes of $[0, \lambda_{max}]$, ascending.
-    The arguments are those of `Monomial`, and `lambda_max`.
-
-    Shapes:
-        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
-        `[...]`, or `[..., channels]`.
-    """
-
-    degree: int
-
-    def _basis(self, eigenvalues: Tensor) -> Tensor:
-        unit = torch.eye(self.degree + 1, dtype=torch.float64, device=eigenvalues.device)
-        terms = basis_values(chebyshev(self.degree), eigenvalues * (2 / self._end) - 1)
-        return combine(terms, cosine_transform(unit, self.degree))
-
-    def _default(self) -> Tensor:
-        return low_pass(chebyshev_nodes(self.degree + 1, self._end))
-
-    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
-        if degree == self.degree and end == self._end:
-            return cosine_transform(self.coefficients, degree)
-        return super()._chebyshev(degree, end, device)
-
-
-class Bernstein(LinearFilter):
-    r"""BernNet (He et al., 2021): $g = \sum_k \theta_k \binom{K}{k} u^k (1 - u)^{K - k}$.
-
-    Here $u = \lambda/\lambda_{max}$, and $K$ is the degree. It costs $K$ sparse products.
-    `nonnegative=True` uses $\max(\theta_k, 0)$, as BernNet does, so that $g \ge 0$.
-    The other arguments are those of `Monomial`, and `lambda_max`.
-
-    Shapes:
-        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
-        `[...]`, or `[..., channels]`.
-    """
-
+class LocalPolynomial(LinearFilter):
     degree: int
 
     def __init__(
@@ -70,20 +32,8 @@ class Bernstein(LinearFilter):
             degree, channels=channels, init=init, learnable=learnable, lambda_max=lambda_max
         )
 
-    def _basis(self, eigenvalues: Tensor) -> Tensor:
-        # In float32 the binomials overflow from degree 132 on.
-        u = eigenvalues.double()[..., None] / self._end
-        k = torch.arange(self.degree + 1, dtype=torch.float64, device=u.device)
-        binomial = (
-            math.lgamma(self.degree + 1) - (k + 1).lgamma() - (k.flip(0) + 1).lgamma()
-        ).exp()
-        return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype)
-
     def _weights(self) -> Tensor:
         return self.coefficients.clamp(min=0) if self.nonnegative else self.coefficients
-
-    def _default(self) -> Tensor:
-        return low_pass(torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64))
 
     def _fit(self, basis: Tensor, response: Tensor) -> Tensor:
         if not self.nonnegative:
@@ -94,6 +44,57 @@ class Bernstein(LinearFilter):
 
     def _options(self) -> dict[str, object]:
         return {**super()._options(), "nonnegative": self.nonnegative or None}
+
+
+class ChebyshevInterpolant(LocalPolynomial):
+    r"""ChebNetII (He et al., 2022): the polynomial with $g(\lambda_j) = \gamma_j$.
+
+    The $\lambda_j$ are the `degree + 1` Chebyshev nodes of $[0, \lambda_{max}]$, ascending.
+    `nonnegative=True` uses $\max(\gamma_j, 0)$, as ChebNetII does.
+    The other arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
+    """
+
+    def _basis(self, eigenvalues: Tensor) -> Tensor:
+        unit = torch.eye(self.degree + 1, dtype=torch.float64, device=eigenvalues.device)
+        terms = basis_values(chebyshev(self.degree), eigenvalues * (2 / self._end) - 1)
+        return combine(terms, cosine_transform(unit, self.degree))
+
+    def _default(self) -> Tensor:
+        return low_pass(chebyshev_nodes(self.degree + 1, self._end))
+
+    def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
+        if degree == self.degree and end == self._end:
+            return cosine_transform(self._weights(), degree)
+        return super()._chebyshev(degree, end, device)
+
+
+class Bernstein(LocalPolynomial):
+    r"""BernNet (He et al., 2021): $g = \sum_k \theta_k \binom{K}{k} u^k (1 - u)^{K - k}$.
+
+    Here $u = \lambda/\lambda_{max}$, and $K$ is the degree. It costs $K$ sparse products.
+    `nonnegative=True` uses $\max(\theta_k, 0)$, as BernNet does, so that $g \ge 0$.
+    The other arguments are those of `Monomial`, and `lambda_max`.
+
+    Shapes:
+        `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
+        `[...]`, or `[..., channels]`.
+    """
+
+    def _basis(self, eigenvalues: Tensor) -> Tensor:
+        # In float32 the binomials overflow from degree 132 on.
+        u = eigenvalues.double()[..., None] / self._end
+        k = torch.arange(self.degree + 1, dtype=torch.float64, device=u.device)
+        binomial = (
+            math.lgamma(self.degree + 1) - (k + 1).lgamma() - (k.flip(0) + 1).lgamma()
+        ).exp()
+        return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype)
+
+    def _default(self) -> Tensor:
+        return low_pass(torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64))
 
 
 class Spline(LinearFilter):

@@ -12,6 +12,7 @@ from pyg_spectral.graph.features import densified, read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn.drop_in import AdjacencyLayer
+from pyg_spectral.operators.base import Operator
 
 
 class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
@@ -36,29 +37,26 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
         adjacency, dtype = self.adjacency(x, edge_index, edge_weight), x.dtype
         # The stacks lie along PyG's axis, or else along one that leaves `node_dim` valid.
         axis = -3 if self.node_dim == -2 else -2 if self.node_dim >= 0 else 0
-        out = x.unsqueeze(axis)
+        out, stacks = x, [x] * self.num_stacks
         for t in range(self.num_layers):
             own = 0 if self.shared_weights else t
-            weight = self.init_weight if t == 0 else self.weight[max(own - 1, 0)]
-            mapped = _each_stack([x] if t == 0 else _split(out, axis), weight, None, axis, dtype)
-            bias = None if self.bias is None else self.bias[own, :, 0]
+            weights = self.init_weight if t == 0 else self.weight[max(own - 1, 0)]
+            biases = [None] * len(stacks) if self.bias is None else self.bias[own, :, 0].unbind()
             thinned = F.dropout(x, self.dropout, self.training)
-            root = _each_stack([thinned], self.root_weight[own], bias, axis, dtype)
-            out = adjacency.step(mapped, Update(term=root))
+            sent = [
+                multiply(w.t(), h, dtype) for w, h in zip(weights.unbind(), stacks, strict=True)
+            ]
+            pairs = zip(self.root_weight[own].unbind(), biases, strict=True)
+            roots = [multiply(v.t(), thinned, dtype, bias) for v, bias in pairs]
+            out = _hop(adjacency, sent, roots, axis)
             out = out if self.act is None else self.act(as_type(out, dtype))
-        return finish(out.squeeze(axis) if out.size(axis) == 1 else out.mean(axis), None, dtype)
+            stacks = [out.squeeze(axis)] if len(stacks) == 1 else list(out.unbind(axis))
+        return finish(stacks[0] if len(stacks) == 1 else out.mean(axis), None, dtype)
 
 
-def _split(stacks: Tensor, axis: int) -> list[Tensor]:
-    return [stacks.squeeze(axis)] if stacks.size(axis) == 1 else list(stacks.unbind(axis))
-
-
-def _each_stack(
-    inputs: list[Tensor], weights: Tensor, bias: OptTensor, axis: int, dtype: torch.dtype
-) -> Tensor:
-    """A linear map for each stack, of its own input or of one that they share."""
-    outs = [
-        multiply(weight.t(), inputs[k % len(inputs)], dtype, None if bias is None else bias[k])
-        for k, weight in enumerate(weights.unbind())
-    ]
+def _hop(adjacency: Operator, sent: list[Tensor], roots: list[Tensor], axis: int) -> Tensor:
+    """`M sent + root` for each stack. Single messages carry all stacks at once, as PyG's do."""
+    if not adjacency.linear:
+        return adjacency.step(torch.stack(sent, axis), Update(term=torch.stack(roots, axis)))
+    outs = [adjacency.step(h, Update(term=root)) for h, root in zip(sent, roots, strict=True)]
     return outs[0].unsqueeze(axis) if len(outs) == 1 else torch.stack(outs, axis)

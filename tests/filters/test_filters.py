@@ -49,6 +49,25 @@ def test_splines():
     assert_response(filters.Spline(8, channels=8, init=torch.eye(8)), expected, 0)
 
 
+def test_cayley():
+    real, imaginary = np.array([0.3, -0.2, 0.5]), np.array([0.1, 0.4, -0.7])
+    powers = ((3 * LAMBDA - 1j) / (3 * LAMBDA + 1j)) ** K[1:4]
+    expected = 0.6 + 2 * ((real + 1j * imaginary) @ powers).real
+    assert_response(filters.Cayley(3, 3.0, init=[0.6, *real, *imaginary]), expected)
+    assert_response(filters.Cayley(3, 2.0), 1 / (1 + 4 * LAMBDA**2))
+
+
+def test_favard_starts_as_chebyshevs_second_kind_and_can_become_legendres():
+    filter = filters.Favard(5, channels=6, init=torch.eye(6)).double()
+    assert_response(filter, scipy.special.eval_chebyu(K, 1 - LAMBDA).T)
+    filter.scales.data[1:] = torch.from_numpy(K[1:] / np.sqrt(4 * K[1:] ** 2 - 1))
+    filter.centres.data += 0.25
+    expected = np.sqrt(2 * K + 1) * scipy.special.eval_legendre(K, 0.75 - LAMBDA)
+    assert_response(filter, expected.T)
+    assert_response(filters.Favard(10), 1 / (1 + 4 * LAMBDA), 0.02)
+    assert_response(filters.Favard(0, init=[2.0]), 0 * LAMBDA + 2)
+
+
 def test_closed_forms():
     assert_response(filters.Heat([1, 3]), np.exp(-LAMBDA[:, None] * [1, 3]))
     assert_response(filters.Tikhonov(2), 1 / (1 + 2 * LAMBDA))

@@ -52,6 +52,12 @@ def _tile(lanes: int) -> Any:
         elif job[SHARES]:
             share = load(pointer(job[SHARE], real), column, width, lanes)
 
+        # These two are read a row early, since a load right behind a partial store waits for it.
+        earlier = summed = zero
+        if previous and first < last:
+            earlier = load(pointer(previous, real), first * width + column, size, lanes)
+        if accumulates and first < last:
+            summed = load(total, first * width + column, size, lanes)
         for row in range(first, last):
             product, entry, end = zero, numba.int64(starts[row]), numba.int64(starts[row + to_ends])
             while sums and end - entry >= SEGMENT:
@@ -73,18 +79,20 @@ def _tile(lanes: int) -> Any:
             product = multiply_add(product, one, waiting) if lanes <= 16 else product
 
             at, result = row * width + column, multiply_add(zero, filled(a, lanes), product)
+            later = at + width if row + 1 < last else at
             if b != 0:
                 result = multiply_add(result, filled(b, lanes), load(x, at, size, lanes))
             if previous:
-                earlier = load(pointer(previous, real), at, size, lanes)
                 result = multiply_add(result, filled(c, lanes), earlier)
+                earlier = load(pointer(previous, real), later, size, lanes)
             if term:
                 summand = load(
                     pointer(term, real), at if term_size > width else column, term_size, lanes
                 )
                 result = multiply_add(result, coefficient, summand)
             if accumulates:
-                store(total, at, count, multiply_add(load(total, at, size, lanes), share, result))
+                added, summed = multiply_add(summed, share, result), load(total, later, size, lanes)
+                store(total, at, count, added)
             if other:
                 dot = multiply_add(dot, result, load(pointer(other, real), at, size, lanes))
             store(out, at, count, result)

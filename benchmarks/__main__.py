@@ -17,6 +17,7 @@ PARTS = {
     "speedups": lambda g: speedups.report(
         speedups.measure(g), PAGE.parent / "images" / "speed.png"
     ),
+    "dense": speedups.dense_share,
     "drop-ins": drop_ins.report,
     "targets": targets.report,
     "eigenbases": eigenbases.report,

@@ -22,8 +22,9 @@ from benchmarks.contenders import (
     sparse_appnp,
 )
 from benchmarks.graphs import Graphs
-from benchmarks.measure import race, table
+from benchmarks.measure import milliseconds, race, table, training_step
 from pyg_spectral import filters, nn
+from pyg_spectral.nn.model_parts import Encoder
 
 GRAPHS = "Los-loop", "Cora", "PROTEINS", "PubMed", "Twitter", "New York", "Hubs", "Cliques"
 WIDTHS = (16, 7), (20, 52), (64, 64), (100, 47)
@@ -96,6 +97,19 @@ def measure(
                     cell.default.extend([ratios["PyG"]] if "PyG" in ratios else [])
                     tqdm.write(f"{row}, {name}: {ours.seconds * 1e3:.2f} ms, {_rounded(ratios)}")
     return found
+
+
+def dense_share(graphs: Graphs, names: tuple[str, ...] = GRAPHS[1:6]) -> str:
+    """A `GCNConv`'s training step at 256 columns, beside its three dense products alone."""
+    found = []
+    for name in names:
+        graph = graphs.get(name)
+        x, layer, alone = features(graph, 256), nn.GCNConv(256, 256), Encoder(256, 256, bias=False)
+        sides = {"ours": on_edges(layer, x, graph), "dense": partial(training_step, alone, x)}
+        whole, dense = race(sides, agree=False).values()
+        times = f"{milliseconds(whole.seconds)} / {milliseconds(dense.seconds)} ms"
+        found.append(f"{times}, {whole.over(dense):.2f}×")
+    return table(["256 columns", *names], [["`GCNConv` / its dense products alone", *found]])
 
 
 def _rounded(ratios: dict[str, float]) -> str:

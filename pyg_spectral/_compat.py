@@ -20,6 +20,7 @@ from torch_geometric.nn import MessagePassing
 assert_later = torch._assert_async
 dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
+is_lazy_zero = Tensor._is_zerotensor
 no_torch_function = torch._C._disabled_torch_function_impl
 wrapper_tensor = Tensor._make_wrapper_subclass
 COPY_OPERATOR = "_to_copy"

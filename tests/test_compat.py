@@ -67,6 +67,7 @@ def test_torchs_wrapped_tensors():
     seen = []
     torch.func.vmap(lambda x: seen.extend([_compat.has_storage(x), _compat.as_array(x)]) or x)(ONE)
     assert _compat.has_storage(ONE) and not seen[0] and np.array_equal(seen[1], [1])
+    assert _compat.is_lazy_zero(torch._efficientzerotensor(3)[1:]) and not _compat.is_lazy_zero(ONE)
     assert _compat.is_view(ONE[:]) and not _compat.is_view(ONE)
 
 

@@ -80,7 +80,8 @@ def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
 
 def _biased(operator: Operator, out: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     """`finish` for a result of `x`, in place unless a hook, compiler or checkpoint may keep it."""
-    if bias is not None and operator.linear and not (out is x or is_watched() or is_view(out)):
+    owned = operator.linear and not (out is x or is_watched() or is_view(out))
+    if bias is not None and bias.dim() == 1 and owned:
         out, bias = out.add_(bias), None
     return finish(out, bias, x.dtype)
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.dense import linear, weight_gradient
+from pyg_spectral.kernels.dense import linear
+from pyg_spectral.operators.dense import weight_gradient
 
 
 class Numbers(NamedTuple):

@@ -38,6 +38,8 @@ class Cayley(LinearFilter):
         lambda_max: float | None = None,
     ) -> None:
         check_count("order", order, 1)
+        if not zoom > 0:
+            raise ValueError(f"'zoom' must be positive, but is {zoom}.")
         Filter.__init__(self, shape=channel_shape(channels), lambda_max=lambda_max)
         self.order = order
         self.register("zoom", float(zoom), learnable)
@@ -52,7 +54,7 @@ class Cayley(LinearFilter):
         return torch.tensor([0.5, -0.25, *[0.0] * (2 * self.order - 1)])
 
     def _options(self) -> dict[str, object]:
-        return {"order": self.order, **super()._options()}
+        return {"order": self.order, "zoom": f"{self.zoom.item():.4g}", **super()._options()}
 
 
 class Favard(LinearFilter):

@@ -145,7 +145,7 @@ def _read_matrix(
     if edge_weight is not None:
         raise ValueError(
             "'edge_weight' was given together with a sparse adjacency, which has weights of its "
-            "own. Put the weights into the matrix, or pass a plain 'edge_index'."
+            "own. Leave it out, as PyG ignores it there, or put the weights into the matrix."
         )
     if reverse:
         raise ValueError(

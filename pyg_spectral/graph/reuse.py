@@ -49,8 +49,8 @@ class Prepared:
         self._kept: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
-        made = self._kept.get(key)
-        if made is None:
+        made: Any = self._kept.get(key, self)
+        if made is self:
             if len(self._kept) >= _MOST_KEPT:
                 self._kept.clear()
             made = self._kept[key] = make(*arguments)

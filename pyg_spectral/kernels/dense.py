@@ -33,7 +33,7 @@ def linear(x: Tensor, weight: Tensor, start: Tensor | None, out: Tensor | None =
     # A kernel sees only addresses.
     if weight.shape[1] != depth or weight.dtype != x.dtype or not weight.is_cpu:
         raise ValueError(f"{weight.dtype} {list(weight.shape)} does not fit {list(x.shape)}.")
-    if not (x.data_ptr() and weight.data_ptr()):
+    if not (x.data_ptr() and weight.data_ptr() and (start is None or start.data_ptr())):
         raise ValueError("The memory of the features or weights has been freed.")
     right = weight
     if weight.stride() != (1, width):
@@ -53,7 +53,7 @@ def linear(x: Tensor, weight: Tensor, start: Tensor | None, out: Tensor | None =
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`gradᵀ x`."""
     (depth, rows), width = grad.shape, x.shape[1]
-    if torch.is_grad_enabled() or not is_tall(x, rows):  # for a second derivative
+    if not is_tall(x, rows):
         return x.new_empty(rows, width).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
     if not x.data_ptr():
         raise ValueError("The features' memory has been freed.")

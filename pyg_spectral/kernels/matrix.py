@@ -67,6 +67,12 @@ class Matrix:
         # A kernel sees only addresses.
         if x.shape[0] != layout.columns or x.dtype != self.dtype:
             raise ValueError(f"{x.dtype} {list(x.shape)} does not fit this {self.dtype} matrix.")
+        shape = layout.rows, x.shape[1]
+        for part in (x if update.b else None, update.previous if update.c else None, update.term):
+            if part is not None and (
+                part.dtype != x.dtype or (part.shape != shape and part.shape != shape[1:])
+            ):
+                raise ValueError(f"{part.dtype} {list(part.shape)} cannot be added to {shape}.")
         if x.numel() == 0 or layout.rows == 0:
             return update.harvest(update.finish(x.new_zeros(layout.rows, x.size(1)), x, out))
         if not x.data_ptr():

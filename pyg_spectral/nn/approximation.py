@@ -20,7 +20,13 @@ from pyg_spectral.filters.projection import (
 )
 from pyg_spectral.graph.checks import check_count, largest, violated
 from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import is_readable, is_recording, is_watched, needs_plain_ops
+from pyg_spectral.operators.modes import (
+    has_shape_only,
+    is_readable,
+    is_recording,
+    is_watched,
+    needs_plain_ops,
+)
 
 TOLERANCE = 1e-5
 # A flat response is exact at degree 0, but there its parameters could learn nothing else.
@@ -97,8 +103,8 @@ class Approximating(torch.nn.Module):
             else:
                 series = cosine_transform(samples[1:-1], degree)
             return chebyshev_expansion(series, end, real=True)
-        kept = torch.compiler.is_compiling() or needs_plain_ops()  # or only shapes are wanted
-        degree = self.static_degree("Compiling or exporting") if kept else 1
+        for_shapes = has_shape_only(like) and not needs_plain_ops()
+        degree = 1 if for_shapes else self.static_degree("Compiling or exporting")
         series = project(self.filter._checked, degree + _BEYOND, end, device, exact=False)
         stale = (series[degree + 1 :].abs() > 2 * self.tolerance * series.abs().sum(0)).any()
         violated(

@@ -11,7 +11,7 @@ from pyg_spectral.evaluate.linear import as_type, check_weight, multiply
 from pyg_spectral.graph.features import densified, read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.nn.drop_in import AdjacencyLayer
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
 from pyg_spectral.operators.base import Operator
 
 
@@ -51,7 +51,8 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
             out = _hop(adjacency, sent, roots, axis)
             out = out if self.act is None else self.act(as_type(out, dtype))
             stacks = [out.squeeze(axis)] if len(stacks) == 1 else list(out.unbind(axis))
-        return finish(stacks[0] if len(stacks) == 1 else out.mean(axis), None, dtype)
+        out = finish(stacks[0] if len(stacks) == 1 else out.mean(axis), None, dtype)
+        return as_autocast(out, x, self.bias)
 
 
 def _hop(adjacency: Operator, sent: list[Tensor], roots: list[Tensor], axis: int) -> Tensor:

@@ -21,7 +21,7 @@ def _stages_of(kind: Any) -> tuple[Any, ...]:
 
 class SpectralLayer(GenericMessagePassing):
     node_dim: int
-    _strict = False  # set by convert: refuse a call whose result would not be PyG's
+    _strict: bool | None = None  # set by convert: refuse a call whose result would not be PyG's
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -18,6 +18,7 @@ from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.graph.specs import Laplacian, SenderLaplacian, Spec
 from pyg_spectral.nn import strict
 from pyg_spectral.nn.cheb_scale import as_number, onto_unit_interval, rescale
+from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.scripting import Scriptable
 
 
@@ -90,7 +91,7 @@ class ChebConv(Scriptable, pyg.ChebConv):
             if self._strict:
                 scaled = laplacian.source.affine(terms.scale, terms.shift)
                 strict.check_chebyshev(self, scaled, batch, given)
-            return self.convolve(laplacian, terms, x, lins, self.bias)
+            return as_autocast(self.convolve(laplacian, terms, x, lins, self.bias), self.bias)
 
     def spec(self) -> Spec:
         check_options(self.normalization)

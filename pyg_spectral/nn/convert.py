@@ -28,43 +28,45 @@ def convert(model: Model, *, strict: bool = True, verbose: bool = False) -> Mode
     Args:
         model: A model or a single layer. It is changed in place, and returned.
         strict: Give PyG's results, and raise at any call where those differ from the layer's
-            formula. `False` gives the formula's, also for layers that were converted before.
+            formula. `False` gives the formula's. It also applies to layers converted before.
         verbose: Print the layers that were converted, and those that were left, with the reason.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"'model' is of type {type(model).__name__}. Pass a torch.nn.Module.")
-    outcomes = defaultdict(list)
+    outcomes, any_is_ours = defaultdict(list), False
     for path, layer in model.named_modules():
         if isinstance(layer, MessagePassing):
             outcomes[_convert(layer, strict), type(layer).__name__].append(path or "(the model)")
-    report = "\n".join(
-        f"  {name} at {', '.join(at)}: {why}" for (why, name), at in outcomes.items()
-    )
-    if not any(why.startswith(("converted", "already")) for why, _ in outcomes):
-        found = f"It left these:\n{report}" if report else "It holds no MessagePassing layer."
-        warnings.warn(f"convert changed nothing in {type(model).__name__}. {found}", stacklevel=2)
+            any_is_ours |= isinstance(layer, SpectralLayer)
+    lines = [f"  {name} at {', '.join(paths)}: {why}" for (why, name), paths in outcomes.items()]
+    if not any_is_ours:
+        found = ["It left these:", *lines] if lines else ["It holds no MessagePassing layer."]
+        message = f"convert changed nothing in {type(model).__name__}. " + "\n".join(found)
+        warnings.warn(message, stacklevel=2)
     elif verbose:
-        print(f"convert({type(model).__name__}):\n{report}")
+        print(f"convert({type(model).__name__}):", *lines, sep="\n")
     return model
 
 
 def _convert(layer: Any, strict: bool) -> str:
     """Convert one layer if it can be, and say what became of it."""
     if isinstance(layer, SpectralLayer):
-        layer._strict = layer._strict and strict
+        if layer._strict is not None:
+            layer._strict = strict
         return "already one of pyg_spectral's"
     twin = _TWINS.get(type(layer))
-    if twin is None:
-        for base in (base.__name__ for base in _TWINS if isinstance(layer, base)):
-            return f"left, as it may change {base}. Derive it from pyg_spectral.nn.{base} instead"
+    bases = [base.__name__ for base in _TWINS if isinstance(layer, base)]
+    if not bases:
         return "left, as pyg_spectral has no such layer"
+    if twin is None:
+        return f"left, as it is a subclass. Derive it from pyg_spectral.nn.{bases[0]} instead"
     if "forward" in vars(layer):
         return "left, as its forward was replaced"
     cached = take_cached_graph(layer)
-    if cached is not None and strict:
+    if cached is not None:
         setattr(layer, CACHED_GRAPH, signature_of_cache(layer, *cached))
     change_class(layer, twin)
-    layer._strict = strict
+    layer._strict, layer._holds_pygs_cache = strict, True
     if twin is nn.GCNConv:
         layer.normalization = "sym"
     if twin is nn.ChebConv:

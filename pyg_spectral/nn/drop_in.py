@@ -1,5 +1,7 @@
 """What the drop-ins for PyG's layers share. Each names PyG's class as its last base."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
@@ -70,6 +72,15 @@ def widened(x: object, node_dim: int) -> Tensor:
     """Features as an operator's step takes them: dense, and in the type that sums are taken in."""
     dense = densified(read_features(x, node_dim))
     return as_type(dense, working_dtype(dense.dtype))
+
+
+def as_autocast(out: Tensor, *added: OptTensor) -> Tensor:
+    """Under autocast, the type that PyG's layer gives: a linear map's, widened by these."""
+    device = "cpu" if out.is_cpu else out.device.type  # which is quicker
+    if out.is_meta or not torch.is_autocast_enabled(device) or out.dtype == torch.float64:
+        return out
+    types = [part.dtype for part in added if part is not None]
+    return out.to(reduce(torch.promote_types, types, torch.get_autocast_dtype(device)))
 
 
 def restart(operator: Operator, x: Tensor, start: Tensor, alpha: float | Tensor) -> Tensor:

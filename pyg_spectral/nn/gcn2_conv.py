@@ -10,7 +10,7 @@ from pyg_spectral.evaluate.linear import check_weight, multiply
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.nn.drop_in import AdjacencyLayer, restart, widened
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast, restart, widened
 
 
 class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
@@ -45,7 +45,7 @@ class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
             out = multiply(self._near_identity(self.weight2, alpha), x_0, x.dtype)
             hop = adjacency.step(widened(x, dim), Update())
             out = multiply(self._near_identity(self.weight1, 1 - alpha), hop, x.dtype, out)
-        return finish(out, None, x.dtype)
+        return as_autocast(finish(out, None, x.dtype))
 
     def _near_identity(self, weight: Tensor, share: float | Tensor) -> Tensor:
         eye = torch.eye(weight.size(0), dtype=weight.dtype, device=weight.device)

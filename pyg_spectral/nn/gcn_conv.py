@@ -12,7 +12,7 @@ from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.drop_in import AdjacencyLayer
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
 from pyg_spectral.nn.scripting import Scriptable
 
 
@@ -64,7 +64,8 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
         else:
             x = read_features(x, self.node_dim)
             adjacency = self.adjacency(x, edge_index, edge_weight)
-            return self.convolve(adjacency, ONE_HOP, x, self.lin, self.bias)
+            bias = self.bias
+            return as_autocast(self.convolve(adjacency, ONE_HOP, x, self.lin, bias), x, bias)
 
     def _options(self) -> tuple[str | None, float]:
         if self.normalization not in ["sym", "rw"]:

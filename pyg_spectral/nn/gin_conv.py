@@ -1,5 +1,6 @@
 """The graph isomorphism network's layer."""
 
+import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, Size
@@ -29,6 +30,8 @@ class GINConv(NeighbourLayer, pyg.GINConv):
     def forward(
         self, x: Tensor | OptPairTensor, edge_index: GraphLike, size: Size = None
     ) -> Tensor:
+        if isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex()):
+            x = x.to(self.eps.dtype)  # such as one_hot gives, and PyG's takes
         source, target = self.pair(x)
         neighbours = self.neighbours((source, target), edge_index, None, size)
         wide, eps = widened(source, self.node_dim), constant_number(self.eps)
@@ -38,4 +41,7 @@ class GINConv(NeighbourLayer, pyg.GINConv):
             out = neighbours.step(wide, Update())
             if target is not None:
                 out = out.addcmul(1 + self.eps, widened(target, self.node_dim))
-        return self.nn(finish(out, None, source.dtype))
+        dtype = (
+            source.dtype if target is None else torch.promote_types(source.dtype, self.eps.dtype)
+        )
+        return self.nn(finish(out, None, dtype))

@@ -7,6 +7,7 @@ from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from pyg_spectral.evaluate.apply import apply_then
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
 
@@ -35,7 +36,7 @@ class GraphConv(NeighbourLayer, pyg.GraphConv):
         source, target = self.pair(x)
         neighbours = self.neighbours((source, target), edge_index, edge_weight, size)
         root = None if target is None else (self.lin_root, target)
-        return apply_then(neighbours, ONE_HOP, source, self.lin_rel, root)
+        return as_autocast(apply_then(neighbours, ONE_HOP, source, self.lin_rel, root))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor = None) -> Tensor:
         return super().message(x_j, edge_weight)

@@ -11,7 +11,7 @@ from pyg_spectral.evaluate.linear import plain_weight, transform
 from pyg_spectral.evaluate.recurrence import powers, terms
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.drop_in import AdjacencyLayer, widened
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast, widened
 
 
 class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
@@ -40,4 +40,5 @@ class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
         else:
             each = terms(adjacency.step, powers(chosen[-1]), widened(x, self.node_dim))
             outs = {p: transform(lins[p], h, x.dtype) for p, h in enumerate(each) if p in chosen}
-        return finish(torch.cat([outs[p] for p in self.powers], dim=-1), self.bias, x.dtype)
+        out = finish(torch.cat([outs[p] for p in self.powers], dim=-1), self.bias, x.dtype)
+        return as_autocast(out, self.bias)

@@ -32,7 +32,8 @@ class NeighbourLayer(DropIn):
         return isinstance(self.aggr, str) and type(self.aggr_module) is _LINEAR.get(self.aggr)
 
     def message(self, x_j: Tensor, entry: OptTensor = None) -> Tensor:
-        return super().message(x_j, entry)
+        # Where a subclass's own call of `propagate` gives none, PyG passes a placeholder.
+        return super().message(x_j, entry if isinstance(entry, Tensor) else None)
 
     def pair(self, x: Any) -> tuple[Tensor, OptTensor]:
         """The features of the sources, and any of the targets."""
@@ -63,6 +64,11 @@ class NeighbourLayer(DropIn):
         return operator
 
     def _sizes(self, x: tuple[Tensor, OptTensor], graph: GraphLike, size: Size) -> list[int]:
+        if not (size is None or (isinstance(size, (tuple, list)) and len(size) == 2)):
+            raise TypeError(
+                f"'size' is a {type(size).__name__}, not (sources, targets). Pass it by name. "
+                "Of these layers, only GraphConv takes edge weights."
+            )
         found: list[int] = []
         for part, declared, given in zip(x, declared_sizes(graph), size or (None, None)):  # noqa: B905
             counts = [None if part is None else part.size(self.node_dim), declared, given]

@@ -10,6 +10,7 @@ from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.evaluate.linear import as_type, transform
 from pyg_spectral.graph.formats import is_sparse_graph
 from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
 
@@ -39,5 +40,5 @@ class SAGEConv(NeighbourLayer, pyg.SAGEConv):
             source = as_type(transform(self.lin, source, source.dtype), source.dtype).relu()
         neighbours = self.neighbours((source, target), edge_index, None, size)
         root = (self.lin_r, target) if self.root_weight and target is not None else None
-        out = apply_then(neighbours, ONE_HOP, source, self.lin_l, root)
+        out = as_autocast(apply_then(neighbours, ONE_HOP, source, self.lin_l, root))
         return F.normalize(out, dim=-1) if self.normalize else out

@@ -6,13 +6,13 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import apply, apply_then, finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import transform
+from pyg_spectral.evaluate.linear import plain_weight, transform
 from pyg_spectral.graph.features import densified, read_features
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.cpu.graphs import same_contents
 from pyg_spectral.nn import strict
-from pyg_spectral.nn.drop_in import AdjacencyLayer
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.handles import from_handle
 from pyg_spectral.operators.modes import is_watched
@@ -28,12 +28,15 @@ class SmoothingLayer(AdjacencyLayer):
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = read_features(x, self.node_dim)
         adjacency, expansion = self.adjacency(x, edge_index, edge_weight), self.expansion(x)
-        if not self.cached or self.K == 0:
-            return apply_then(adjacency, expansion, x, self.lin)
+        held = self._strict and getattr(self, self._cache) is not None  # PyG's outlasts `cached`
+        if not (held or (self.cached and self.K > 0)):
+            return as_autocast(apply_then(adjacency, expansion, x, self.lin))
         filtered = _filtered_once(adjacency, expansion, densified(x), self.node_dim)
         if self._strict and adjacency.source.edges.full_degree is None:  # type: ignore[attr-defined]
             strict.hold(self, self._cache, filtered, "features and graph")
-        return finish(transform(self.lin, filtered, x.dtype), None, x.dtype)
+        if plain_weight(self.lin, filtered) is None:  # whatever runs instead may write to it
+            filtered = filtered.clone()
+        return as_autocast(finish(transform(self.lin, filtered, x.dtype), None, x.dtype))
 
 
 def _filtered_once(operator: Operator, expansion: Expansion, x: Tensor, node_dim: int) -> Tensor:

@@ -55,7 +55,8 @@ def check_adjacency(layer: Any, matrix: Any, graph: Any, x: Tensor) -> None:
         degree = sum_at(matrix.directed().edge_index[1], weight.detach().float(), edges.num_nodes)
         cause = "PyG sums these degrees in float16, where they overflow"
         refuse(layer, degree.half().isinf(), cause, "leave the layer unconverted")
-    if layer.cached and CACHED_GRAPH in vars(layer):
+    # PyG's cache outlasts `cached`.
+    if CACHED_GRAPH in vars(layer) and (layer.cached or getattr(layer, CACHED_GRAPH) is not None):
         dtype = working_dtype(x.dtype)
         hold(layer, CACHED_GRAPH, _once(matrix, dtype, signature, matrix, dtype), "graph")
 
@@ -71,13 +72,13 @@ _LOOPS = {
 }
 
 
-def _check_loops(layer: Any, matrix: GraphMatrix, form: str) -> bool:
+def _check_loops(layer: Any, matrix: GraphMatrix, form: str) -> None:
     edges, fill = matrix.edges, getattr(matrix.spec, "self_loops", 0.0)
     (source, target), nodes = edges.edge_index, edges.num_nodes
     is_loop = source == target
     at_once = is_loop.is_cpu and is_readable(is_loop) and not needs_plain_ops()
     if form != "improved" and at_once and not is_loop.any():
-        return True
+        return
     weight = None if edges.edge_weight is None else edges.edge_weight.detach().double()
     _, given, count = degree_table(source, target, weight, nodes, torch.float64)
     differs = count == 0 if form == "improved" else count > (form == "edges")
@@ -86,7 +87,6 @@ def _check_loops(layer: Any, matrix: GraphMatrix, form: str) -> bool:
     # A node that has no other edge gets 1, whatever its loop weighs.
     ends = sum_at(edges.edge_index.flatten(), (~is_loop).double().repeat(2), nodes)
     refuse(layer, differs & ((ends > 0) | ((count > 0) & (given == 0))), *_LOOPS[form])
-    return True
 
 
 def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: Any) -> None:
@@ -106,9 +106,9 @@ def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: A
     else:
         return
 
-    def compare() -> bool:
+    def compare() -> None:
         if kind == "sym" and matrix.within_limit():
-            return True
+            return
         given = None if lambda_max is None else torch.as_tensor(lambda_max)
         theirs = Laplacian(kind, None).entries(edges.flipped(), torch.float64)
         theirs = onto_unit_interval(
@@ -116,9 +116,8 @@ def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: A
         )
         ours = matrix.entries(torch.float64)
         refuse(layer, _apart(*(_flat(matrix, entries) for entries in (theirs, ours))), cause, fix)
-        return True
 
-    _once(matrix, "Chebyshev", compare)
+    _once(matrix, ("Chebyshev", lambda_max is None), compare)
 
 
 def _flat(matrix: GraphMatrix, entries: Entries) -> Tensor:
@@ -146,9 +145,14 @@ def hold(layer: Any, name: str, value: Tensor, what: str) -> None:
     if first is not None:
         cause = f"with cached=True, PyG goes on using the {what} of its first call"
         refuse(layer, _apart(first.to(value.device), value), cause, f"pass the same {what}")
-    # A constant graph gives one tensor at every call, which need not be compared again.
-    if not needs_plain_ops() and (first is None or not (is_recording() or value.requires_grad)):
+        cause = "with cached=True, PyG passes no gradient back after its first call"
+        refuse(layer, value.requires_grad, cause, "detach 'x' and 'edge_weight'")
+    if needs_plain_ops() or (first is not None and is_recording()):
+        return
+    # A constant graph gives one tensor at every call. Keeping that one saves comparing it again.
+    if first is None or layer._holds_pygs_cache or first.to(value.device).equal(value):
         setattr(layer, name, value.detach() if value.requires_grad else value)
+        layer._holds_pygs_cache = False
 
 
 def signature(matrix: GraphMatrix, dtype: torch.dtype) -> Tensor:
@@ -172,8 +176,10 @@ def _apart(first: Tensor, second: Tensor) -> Tensor | bool:
     if first.shape != second.shape:
         return True
     tolerance = max(1e-4, 16 * torch.finfo(first.dtype).eps, 16 * torch.finfo(second.dtype).eps)
-    size = first.detach().abs()
-    return (first - second).detach().abs() > tolerance * (size + 0.1 * size.mean())
+    first, second = first.detach(), second.detach()
+    size = first.abs().nan_to_num(0.0, 0.0)
+    close = (first - second).abs() <= tolerance * (size + 0.1 * size.mean())
+    return ~(close | (first == second) | (first.isnan() & second.isnan()))
 
 
 def _once(matrix: GraphMatrix, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:

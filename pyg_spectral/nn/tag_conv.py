@@ -9,7 +9,7 @@ from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import powers
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.drop_in import AdjacencyLayer
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
 
 
 class TAGConv(AdjacencyLayer, pyg.TAGConv):
@@ -29,4 +29,5 @@ class TAGConv(AdjacencyLayer, pyg.TAGConv):
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x, lins = read_features(x, self.node_dim), list(self.lins)
         terms = Expansion(powers(len(lins) - 1), literal=True)
-        return apply(self.adjacency(x, edge_index, edge_weight), terms, x, lins, self.bias)
+        out = apply(self.adjacency(x, edge_index, edge_weight), terms, x, lins, self.bias)
+        return as_autocast(out, self.bias)

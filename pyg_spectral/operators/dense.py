@@ -25,6 +25,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], width)
 
 
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """`gradᵀ x`. With gradients enabled, a second derivative will follow it."""
+    if torch.is_grad_enabled():
+        return x.new_empty(grad.size(1), x.size(1)).addmm_(grad.t(), x, beta=0)  # without autocast
+    return _weight_gradient(grad, x)
+
+
 def is_addend(bias: Tensor, like: Tensor, rows: int, width: int) -> bool:
     """Whether a kernel may add this, which it would neither broadcast nor check."""
     shape = bias.shape
@@ -56,12 +63,11 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        recorded = torch.is_grad_enabled()  # for a second derivative
         grad_x = grad_weight = grad_bias = None
         if for_x:
-            grad_x = grad @ weight if recorded else _linear(grad, weight.t(), None)
+            grad_x = grad @ weight if torch.is_grad_enabled() else _linear(grad, weight.t(), None)
         if for_weight:
-            grad_weight = grad.t() @ x if recorded else _weight_gradient(grad, x)
+            grad_weight = weight_gradient(grad, x)
         if for_bias:
             grad_bias = grad.sum(0) if ctx.by_row else grad
         return grad_x, grad_weight, grad_bias

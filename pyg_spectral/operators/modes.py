@@ -57,4 +57,5 @@ def is_plain_tensor(value: Any) -> bool:
     """Whether a kernel may read it. Behind the address of a lazy zero, say, lies nothing."""
     if type(value) not in _PLAIN:
         return not isinstance(value, Tensor)
-    return _compat.has_storage(value) and value.data_ptr() != 0 and not value.is_neg()
+    lazy = value.is_neg() or _compat.is_lazy_zero(value)
+    return not lazy and _compat.has_storage(value) and value.data_ptr() != 0

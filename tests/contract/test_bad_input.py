@@ -64,7 +64,10 @@ def test_bad_graph(case, fuse, graph, message):
 @every_layer
 @pytest.mark.parametrize(("x", "message"), BAD_FEATURES.values(), ids=BAD_FEATURES)
 def test_bad_features(case, x, message):
-    layer, valid = case.layer(), {"bipartite": NeighbourLayer, "x.float": nn.LabelPropagation}
+    layer, valid = (
+        case.layer(),
+        {"bipartite": NeighbourLayer, "x.float": (nn.LabelPropagation, nn.GINConv)},
+    )
     if isinstance(layer, valid.get(message.replace("\\", "").removesuffix("()"), ())):
         pytest.skip("is valid here")
     with pytest.raises((ValueError, TypeError), match=message):

@@ -357,3 +357,10 @@ def test_a_parameter_that_a_function_closes_over_can_move_the_degree():
 def test_a_degree_never_cuts_a_banks_polynomial_short():
     with pytest.raises(ValueError, match="GPR is of degree 10, not 3"):
         FilterProp(filters.Bank([filters.Heat(1.0), filters.GPR(10)]), degree=3)
+
+
+def test_a_compiler_that_may_break_the_graph_names_the_degree_too():
+    torch.compiler.reset()
+    layer = torch.compile(FilterProp(filters.Heat(1.0, learnable=True)), backend="aot_eager")
+    with pytest.raises(ValueError, match="needs a fixed degree"):
+        layer(torch.ones(2, 1), torch.tensor([[0, 1], [1, 0]]))

@@ -247,3 +247,17 @@ def test_a_bias_of_another_shape_broadcasts_or_raises():
     layer.bias = torch.nn.Parameter(torch.ones(3).double())
     with pytest.raises(RuntimeError, match="must match"):
         layer(x, *sample[:2])
+
+
+@pytest.mark.parametrize("widths", [(3, 2), (3, 5)])
+def test_a_slice_of_a_lazy_zero(widths, always_dense):
+    x = torch.randn(7, 3, requires_grad=True)
+    out = torch.cat([x, GCNConv(*widths)(x, messy().edge_index)], dim=1)
+    assert not torch.autograd.grad(out.sgn().sum(), x)[0].any()
+
+
+def test_a_step_refuses_summands_that_do_not_fit():
+    matrix, x = Matrix(Pattern(torch.tensor([[2], [1]]), (2, 3)), torch.ones(1)), torch.ones(3, 4)
+    for update in (Update(b=1.0), Update(c=1.0, previous=x), Update(term=x[:2].double())):
+        with pytest.raises(ValueError, match="cannot be added"):
+            matrix.step(x, update, False)

@@ -367,3 +367,69 @@ def test_a_subclass_may_call_propagate_and_read_the_targets():
     layers, matrix = (own(nn.SAGEConv), own(pyg.SAGEConv)), torch.rand(2, 5).to_sparse_csr()
     assert_close(*(layer(pair, index) for layer in layers), 1e-6)
     assert_close(*(layer.propagate(matrix, x=pair) for layer in layers), 1e-6)
+    assert_close(*(m.SAGEConv(3, 2).propagate(index, x=pair) for m in (nn, pyg)), 1e-6)
+
+
+def test_a_hook_cannot_spoil_cached_features():
+    x, (layer, hooked) = torch.randn(3, 3), (nn.SGConv(3, 2, 2, cached=True) for _ in range(2))
+    expected = layer(x, PATH)
+    hooked.lin.register_forward_pre_hook(lambda _, inputs: inputs[0].zero_())
+    hooked(x, PATH)
+    assert_close(layer(x, PATH), expected)
+
+
+def test_cached_features_are_held_to_the_very_first():
+    layer, x = convert(pyg.SGConv(3, 2, cached=True)), torch.randn(3, 3)
+    with pytest.raises(ValueError, match="first call"):
+        for step in range(100):
+            layer(x * (1 + 5e-5) ** step, PATH)
+    with pytest.raises(ValueError, match="first call"):
+        layer(x.index_fill(0, torch.tensor(0), torch.nan), PATH)
+    with pytest.raises(ValueError, match="no gradient"):
+        layer(x.requires_grad_(), PATH)
+    convert(layer, strict=False)(x, PATH)
+    with pytest.raises(ValueError, match="no gradient"):
+        convert(layer)(x, PATH)
+
+
+def test_one_lambda_max_does_not_vouch_for_another():
+    index = remove_self_loops(torch.ones(4, 4).nonzero().T)[0]
+    weight, x = torch.where(index.diff(dim=0)[0] % 2 == 0, -3.0, 2.0), torch.ones(4, 3)
+    layer = convert(pyg.ChebConv(3, 2, 3, "rw"))
+    layer(x, index, weight, lambda_max=2.0)
+    with pytest.raises(ValueError, match="strict=False"):
+        layer(x, index, weight)
+
+
+def test_targets_may_have_further_axes():
+    inputs = (torch.randn(7, 3).double(), torch.randn(2, 30, 3).double()), PATH
+    assert_close(*(build(module, "SAGEConv")(*inputs) for module in (nn, pyg)))
+
+
+@every_option
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_autocast_gives_pygs_type(name, options, dtype):
+    x, layers = (
+        torch.randn(3, 3, dtype=dtype),
+        [build(m, name, **options).float() for m in (nn, pyg)],
+    )
+    with torch.autocast("cpu"):
+        ours, theirs = (call(layer.eval(), x, PATH) for layer in layers)
+    assert ours.dtype == (dtype if name == "LabelPropagation" else theirs.dtype)  # float32 weights
+    assert options.get("normalization") == "rw" or (ours - theirs).abs().max() < 0.2
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SGConv"])
+def test_pygs_cache_outlasts_its_option(name):
+    layer, x = convert(build(pyg, name, cached=True)), torch.randn(3, 3).double()
+    layer(x, PATH)
+    layer.cached = False
+    with pytest.raises(ValueError, match="first call"):
+        layer(x, TRIANGLE)
+
+
+def test_gin_takes_integers_and_says_that_it_takes_no_weights():
+    x = torch.eye(3).long()
+    assert_close(*(module.GINConv(Tanh())(x, PATH) for module in (nn, pyg)), 1e-6)
+    with pytest.raises(TypeError, match="only GraphConv takes edge weights"):
+        nn.GINConv(Tanh())(x, PATH, torch.ones(4))

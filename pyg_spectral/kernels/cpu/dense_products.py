@@ -8,8 +8,9 @@ import numba
 from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK, TASKS
 from pyg_spectral.kernels.cpu.vectors import count_up, filled, load, multiply_add, pointer, store
 
-# The fields of a job, in the order in which `kernels/dense.py` passes them.
-LEFT, ROW_STRIDE, STRIDE, RIGHT, OUT, START, START_STRIDE = range(FIRST_FIELD, FIRST_FIELD + 7)
+F = FIRST_FIELD
+# The fields of a product's job, in the order in which `kernels/dense.py` passes them.
+LEFT, ROW_STRIDE, STRIDE, RIGHT, OUT, START, START_STRIDE = range(F, F + 7)
 ROWS, DEPTH, WIDTH, SPLITS_DEPTH = range(START_STRIDE + 1, START_STRIDE + 5)
 _DEPTH_BLOCK, _ROW_BLOCK, _CACHED = 128, 96, 1 << 16  # what is read again stays in the cache
 
@@ -100,8 +101,8 @@ def transpose(real: Any) -> Callable[..., None]:
     """A contiguous transpose, in a fraction of the time that torch takes for a layer's weights."""
 
     def loop(begin: int, end: int, job: Any) -> None:
-        given, row_stride, stride = pointer(job[LEFT], real), job[ROW_STRIDE], job[STRIDE]
-        out, rows, columns = pointer(job[RIGHT], real), job[RIGHT + 1], job[RIGHT + 2]
+        given, row_stride, stride = pointer(job[F], real), job[F + 1], job[F + 2]
+        out, rows, columns = pointer(job[F + 3], real), job[F + 4], job[F + 5]
         for first in range(0, rows, 8):
             for column in range(columns):
                 for row in range(first, min(first + 8, rows)):

@@ -58,6 +58,9 @@ FIRST_ORDER = "SAGEConv", "GraphConv", "GINConv"
 FORMATS = ["edges", "COO", "coalesced COO", "CSR", *["SparseTensor"] * WITH_TORCH_SPARSE]
 every_drop_in = pytest.mark.parametrize("name", LAYERS)
 every_option = pytest.mark.parametrize(("name", "options"), OPTIONS, ids=map(str, OPTIONS))
+# PyG generates a class's `propagate` from its first instance. If that one cannot fuse, none can.
+for name in FIRST_ORDER:
+    getattr(pyg, name)(*LAYERS[name][0])
 
 
 def build(module, name, **options):

@@ -28,6 +28,7 @@ docs: $(VENV)/.installed
 bench:
 	@test -d "$(ROOT)/road_fla/raw" || { echo "Give ROOT the datasets that docs/results.md lists."; exit 1; }
 	$(MAKE) $(VENV)/sparse/.installed
+	$(BIN)/pip install -q -e ".[bench]"
 	PYTHONPATH="$(abspath $(VENV)/sparse)" $(BIN)/python -m benchmarks "$(ROOT)" $(ARGS)
 
 $(VENV)/.installed: pyproject.toml

@@ -1,5 +1,6 @@
 """The class that every filter derives from."""
 
+import math
 from itertools import chain
 from typing import Any
 
@@ -9,8 +10,10 @@ from torch import Tensor
 from pyg_spectral._compat import parameters_of
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.filters.projection import chebyshev_expansion, nodes_and_ends, padded, project
+from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count, violated
 from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.symmetry import ROUNDING
 from pyg_spectral.operators.base import Number
 
 
@@ -129,6 +132,12 @@ class Filter(torch.nn.Module):
             )
         return response
 
+    def _at_modes(self, basis: Eigenbasis | ModeGraph) -> Tensor:
+        """The factor of each mode, `[modes, *shape]`."""
+        if self.lives_on_interval:
+            _check_eigenvalues(basis.values, self._end)
+        return self._checked(basis.values)
+
     def _options(self) -> dict[str, object]:
         """What `repr` shows, apart from options that are unset."""
         channels = self.shape[-1] if self.shape else None
@@ -145,6 +154,16 @@ def reset_within(module: torch.nn.Module) -> None:
             reset()
         else:
             reset_within(child)
+
+
+def _check_eigenvalues(values: Tensor, end: float) -> None:
+    message = "The basis has eigenvalues outside the interval that the filter lives on"
+    if violated(values != values.clamp(0, end * (1 + ROUNDING)), message):
+        bound = math.ceil(float(values.max()) * 100) / 100
+        fix = f"Build the filter with lambda_max={bound:.12g} or more."
+        if values.min() < 0:
+            fix = "For negative eigenvalues use Free, Monomial or Function."
+        raise ValueError(f"{message}. {fix}")
 
 
 def check_filter(filter: object) -> None:

@@ -6,7 +6,7 @@ from torch_geometric.utils import scatter
 
 from pyg_spectral.filters.base import Filter, as_real, channel_shape
 from pyg_spectral.filters.linear import Init, low_pass, spread
-from pyg_spectral.fourier.basis import Eigenbasis
+from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.entries import working_dtype
 
@@ -67,6 +67,9 @@ class Free(Filter):
         own = theta.index_select(0, rank.clamp(max=self.k)) * present
         total, count = (torch.zeros_like(part).index_add(0, space, part) for part in (own, present))
         return (total / count.clamp(min=1)).index_select(0, space)
+
+    def _at_modes(self, basis: Eigenbasis | ModeGraph) -> Tensor:
+        return self.gains(basis.rank, basis.space)
 
     def _options(self) -> dict[str, object]:
         return {"k": self.k, **super()._options()}

@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.utils import cumsum
 
 from pyg_spectral.fourier import storage
 from pyg_spectral.fourier.blocks import Blocks
+from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.fourier.solve import solve
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
@@ -42,16 +43,16 @@ def basis_spec(k: int | None, normalization: str | None, self_loops: float | Non
     return Laplacian(normalization, self_loops)
 
 
+@torch.compiler.disable
 @torch.inference_mode(False)
 def compute(
-    edges: Edges, spec: Spec, k: int | None, dtype: torch.dtype, weight_attr: str | None
+    edges: Edges, spec: Spec, quota: Quota, dtype: torch.dtype, weight_attr: str | None
 ) -> storage.Stored:
     if edges.full_degree is not None:
         raise ValueError("A sampled Graph has no eigenbasis of its own. Pass the full graph.")
-    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        modes = solve(edges, spec, k, working_dtype(dtype))
-        stored = storage.with_header(modes, edges, weight_attr)
-    return {key: value.to(edges.edge_index.device) for key, value in stored.items()}
+    stored = storage.packed(solve(edges, spec, quota, working_dtype(dtype)), edges, weight_attr)
+    device = edges.edge_index.device
+    return stored if device.type == "cpu" else {key: t.to(device) for key, t in stored.items()}
 
 
 class Eigenbasis:
@@ -69,27 +70,26 @@ class Eigenbasis:
         $U$ is `[num_nodes, num_modes]`, and each attribute above is `[num_modes]`.
     """
 
+    @torch.compiler.disable
     @torch.inference_mode(False)
     def __init__(self, stored: storage.Stored) -> None:
-        self._stored = stored
-        _, nodes, components, modes, _ = stored["header"].T
-        self.values = stored["values"]
-        self.mode_batch = torch.repeat_interleave(modes)
+        self._stored, self.values = stored, stored["values"]
+        keys = "header", "space", "component", "mode_component"
+        header, space, component, mode_component = (stored[key].cpu().numpy() for key in keys)
+        _, nodes, components, modes, _ = header.T
+        batch, first = np.arange(len(modes)).repeat(modes), (modes.cumsum() - modes).repeat(modes)
 
-        first = cumsum(modes)[self.mode_batch]
-        beyond_null = stored["space"] > 0
-        counted = cumsum(beyond_null.long())
-        self.rank = (counted[1:] - counted[first]) * beyond_null
-        has_null = torch.bincount(self.mode_batch[~beyond_null], minlength=len(modes)) > 0
-        self.space = first + stored["space"] - (~has_null).long()[self.mode_batch]
-
-        offsets = cumsum(components)
-        self._blocks = Blocks(
-            stored["vectors"],
-            stored["component"] + offsets[:-1].repeat_interleave(nodes),
-            stored["mode_component"] + offsets[self.mode_batch],
-            int(offsets[-1]),
+        beyond_null = space > 0
+        counted = beyond_null.cumsum()
+        rank = (counted - (counted - beyond_null)[first]) * beyond_null
+        lacks_null = np.bincount(batch[~beyond_null], minlength=len(modes)) == 0
+        self.mode_batch, self.rank, self.space = (
+            torch.from_numpy(array).to(self.values.device)
+            for array in (batch, rank, first + space - lacks_null[batch])
         )
+        offsets = components.cumsum() - components
+        blocks = component + offsets.repeat(nodes), mode_component + offsets[batch]
+        self._blocks = Blocks(stored["vectors"], *blocks, int(components.sum()))
 
     @classmethod
     def from_graph(
@@ -117,7 +117,7 @@ class Eigenbasis:
         """
         spec = basis_spec(k, normalization, self_loops)
         edges = checked_edges(edge_index, edge_weight, num_nodes)
-        return cls(compute(edges, spec, k, result_dtype(dtype, edges.edge_weight), None))
+        return cls(compute(edges, spec, Quota(k), result_dtype(dtype, edges.edge_weight), None))
 
     @classmethod
     def from_data(cls, data: Data, attr_name: str = "eigenbasis") -> "Eigenbasis":
@@ -126,7 +126,7 @@ class Eigenbasis:
 
     @property
     def num_nodes(self) -> int:
-        return self._blocks.node_order.size(0)
+        return self._blocks.shape[0]
 
     @property
     def num_modes(self) -> int:
@@ -158,9 +158,26 @@ class Eigenbasis:
                 f"{list(x.shape)} and type {x.dtype}, on {x.device}. Pass a floating-point signal "
                 f"of this graph, with its {name} along dimension {dim}."
             )
+        if x.dim() == 2 and dim in (0, -2) and x.dtype == working_dtype(x.dtype):
+            return self._blocks.multiply(densified(x), transposed).contiguous()
         moved = densified(x).movedim(dim, 0).to(working_dtype(x.dtype))
         out = self._blocks.multiply(moved.unsqueeze(-1).flatten(1), transposed)
         return out.view(out.size(0), *moved.shape[1:]).movedim(0, dim).to(x.dtype).contiguous()
+
+    def diagonal(self, filter: Any) -> Tensor:
+        """`Σ_k g(λ_k) |φ_k(i)|²` for each node `i`, as `[nodes, *filter.shape]`.
+
+        This is the diagonal of `g(L)`, over the modes that were kept. No sign or rotation of
+        the eigenvectors changes it, and it is differentiable in the filter. With
+        `filters.Heat` it is the heat kernel signature.
+        """
+        if not hasattr(filter, "_at_modes"):
+            raise TypeError(
+                f"'filter' is {filter!r}. Pass an instance from pyg_spectral.filters, and wrap a "
+                "plain callable in filters.Function."
+            )
+        squares = self._stored["vectors"].square()
+        return Eigenbasis(self._stored | {"vectors": squares}).igft(filter._at_modes(self), 0)
 
     def mode_graph(self) -> ModeGraph:
         """This basis as a tuple of tensors, which `FourierConv` takes too.

@@ -28,17 +28,18 @@ FORMAT = 1
 Stored = dict[str, Tensor]
 
 
-def with_header(modes: Stored, edges: Edges, weight_attr: str | None) -> Stored:
-    sizes = [edges.num_nodes, len(modes["component"].unique()), len(modes["values"])]
+def packed(modes: dict[str, np.ndarray], edges: Edges, weight_attr: str | None) -> Stored:
+    sizes = [edges.num_nodes, modes["component"].max(initial=-1) + 1, len(modes["values"])]
     (fingerprint,) = fingerprints(edges, np.array([edges.num_nodes]))
-    name = list((weight_attr or "").encode())
-    return {
-        "header": torch.tensor([[FORMAT, *sizes, int(fingerprint)]]),
-        "weight_attr": torch.tensor([name], dtype=torch.uint8),
+    arrays = {
+        "header": np.array([[FORMAT, *sizes, fingerprint]], np.int64),
+        "weight_attr": np.array([list((weight_attr or "").encode())], np.uint8),
         **modes,
     }
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
+@torch.compiler.disable
 def read(data: Data, attr_name: str) -> Stored:
     """The basis on a graph or batch, if it still belongs to the edges beside it."""
     stored = getattr(data, attr_name, None)

@@ -8,13 +8,12 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
 from pyg_spectral.evaluate.apply import finish
-from pyg_spectral.evaluate.linear import transform
-from pyg_spectral.filters import Filter, Free
+from pyg_spectral.evaluate.linear import as_type, transform
+from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_shape, bank_size, check_channels, check_filter
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.nn.base import OptInt, SpectralLayer
-from pyg_spectral.nn.interval import check_eigenvalues
 
 
 class FourierConv(SpectralLayer):
@@ -98,15 +97,12 @@ class FourierConv(SpectralLayer):
         return self.propagate(edge_index, x=x, edge_weight=weight.to(x.dtype), size=size)
 
     def _apply_gains(self, basis: Eigenbasis | ModeGraph, spectrum: Tensor) -> Tensor:
-        if isinstance(self.filter, Free):
-            gains = self.filter.gains(basis.rank, basis.space)
-        else:
-            if self.filter.lives_on_interval:
-                check_eigenvalues(basis.values, self.filter._end)
-            gains = self.filter._checked(basis.values)
+        gains = as_type(self.filter._at_modes(basis), spectrum.dtype)
+        if spectrum.dim() == 2 and gains.dim() < 3:
+            return (gains if gains.dim() == 2 else gains.unsqueeze(1)) * spectrum
         shape = [*[1] * (spectrum.dim() - 1), *bank_shape(self.filter)]
         shape[self.node_dim % spectrum.dim()] = gains.size(0)
-        return (gains.to(spectrum.dtype).reshape(shape) * spectrum.unsqueeze(-2)).flatten(-2)
+        return (gains.reshape(shape) * spectrum.unsqueeze(-2)).flatten(-2)
 
     def explain_message(self, inputs: Tensor, dim_size: OptInt) -> Tensor:
         return inputs

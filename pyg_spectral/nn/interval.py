@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters import Filter
-from pyg_spectral.graph.checks import largest, readable, violated
+from pyg_spectral.graph.checks import largest, readable
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
 from pyg_spectral.operators.base import Number
@@ -88,16 +88,6 @@ def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None
     room = 2 if matrix.edges.full_degree is None else 10  # a sample's rim is not symmetric
     if matrix.violates(growth > room * matrix.skew(), message):
         raise ValueError(f"{message}. {_advice(filter, high)}")
-
-
-def check_eigenvalues(values: Tensor, end: float) -> None:
-    message = "The basis has negative eigenvalues, below the interval that the filter lives on"
-    if violated(values < 0, message):
-        raise ValueError(f"{message}. Use non-negative weights, or Free, Monomial or Function.")
-    message = "The basis has eigenvalues beyond the interval that the filter lives on"
-    if violated(values > end * (1 + ROUNDING), message):
-        bound = math.ceil(float(values.max()) * 100) / 100
-        raise ValueError(f"{message}. Build the filter with lambda_max={bound:.12g} or more.")
 
 
 def is_known(number: Number) -> bool:

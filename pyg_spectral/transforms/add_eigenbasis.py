@@ -3,6 +3,7 @@
 from torch_geometric.data import Data
 
 from pyg_spectral.fourier.basis import basis_spec, compute
+from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
@@ -39,6 +40,6 @@ class AddEigenbasis(GraphTransform):
 
     def forward(self, data: Data) -> Data:
         spec = basis_spec(self.k, self.normalization, self.self_loops)
-        edges = self._edges(data)
-        data[self.attr_name] = compute(edges, spec, self.k, stored_dtype(data), self.weight_attr)
+        edges, quota = self._edges(data), Quota(self.k)
+        data[self.attr_name] = compute(edges, spec, quota, stored_dtype(data), self.weight_attr)
         return data

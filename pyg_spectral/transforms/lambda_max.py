@@ -1,27 +1,26 @@
 """Store the largest eigenvalue of a graph's Laplacian."""
 
-from contextlib import suppress
+import math
 
-import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import ArpackNoConvergence, eigs, eigsh
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.shift_invert import ARPACK_SEED
-from pyg_spectral.fourier.solve import DENSE_NODES, to_scipy
+from pyg_spectral.fourier.components import nonzero_entries
+from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.specs import SenderLaplacian
+from pyg_spectral.graph.symmetry import unbalanced
 from pyg_spectral.transforms.base import GraphTransform
 
-_DENSE_FALLBACK_NODES = 3000
+_FLOAT32_ROOM = 1 + 2e-7  # a loader rounds the value to float32, which must not lower it
 
 
 class LambdaMax(GraphTransform):
     r"""Store $\lambda_{max} = \max_i |\lambda_i(L)|$, for `ChebConv`.
 
     Unlike PyG's `LaplacianLambdaMax`, it has the layer's defaults and reads the layer's
-    weights. The graph may be directed.
+    weights. On an undirected graph the value is an upper bound, at most 1e-4 of itself too large.
+    The graph may also be directed.
 
     Args:
         normalization: The layer's: `"sym"`, `"rw"` or `None`.
@@ -46,31 +45,14 @@ class LambdaMax(GraphTransform):
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
     def forward(self, data: Data) -> Data:
-        spec = SenderLaplacian(self.normalization, self.self_loops)
-        data[self.attr_name] = _spectral_radius(to_scipy(self._edges(data), spec))
+        edges = self._edges(data)
+        positive = edges.edge_weight is None or bool((edges.edge_weight >= 0).all())
+        symmetric = (positive or self.normalization != "rw") and not unbalanced(edges).any()
+        # There, "rw" has the eigenvalues of "sym".
+        normalization = "sym" if symmetric and self.normalization else self.normalization
+        spec = SenderLaplacian(normalization, self.self_loops)
+        row, col, values = nonzero_entries(edges, spec, symmetric)
+        matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
+        radius = (symmetric_radius if symmetric else directed_radius)(matrix) * _FLOAT32_ROOM
+        data[self.attr_name] = min(radius, spec.limit() if positive else math.inf)
         return data
-
-
-def _spectral_radius(matrix: scipy.sparse.csr_array) -> float:
-    # Edges between strongly connected components change no eigenvalue, but mislead solvers.
-    entries, (_, label) = matrix.tocoo(), connected_components(matrix, connection="strong")
-    entries.data = entries.data * (label[entries.row] == label[entries.col])
-    matrix, nodes = entries.tocsr(), matrix.shape[0]
-    if matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()):
-        return float(abs(matrix.diagonal()).max(initial=0.0))
-    symmetric = abs(matrix - matrix.T).max() <= 1e-12 * abs(matrix).max()
-    if nodes > DENSE_NODES:
-        # Asked for one eigenvalue of a directed graph, ARPACK may settle on the second largest.
-        solver, restarts, counts = (eigsh, 5000, [1]) if symmetric else (eigs, 100, [6, 1])
-        start = np.random.default_rng(0).uniform(-1, 1, nodes)
-        options = {"v0": start, "ncv": 40, "tol": 1e-6, "maxiter": restarts} | ARPACK_SEED
-        for count in counts:
-            with suppress(ArpackNoConvergence):
-                return float(abs(solver(matrix, count, **options)[0]).max())
-        if nodes > _DENSE_FALLBACK_NODES:
-            raise RuntimeError(
-                "The largest eigenvalue did not converge. Leave 'lambda_max' unset: "
-                "ChebConv's default is an upper bound."
-            )
-    values = (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix.toarray())
-    return float(abs(values).max())

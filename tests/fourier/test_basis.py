@@ -14,7 +14,7 @@ from pyg_spectral.nn import FourierConv
 from pyg_spectral.transforms import AddEigenbasis
 
 import oracle
-from cases import assert_close
+from cases import FILTERS, assert_close
 from graphs import PATH, SIX_NODES, messy, path, samples, star
 
 
@@ -178,3 +178,27 @@ def test_a_later_format_is_refused():
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_the_diagonal_of_a_filter(name):
+    filter, graphs = FILTERS[name][0](2).double(), [messy(), messy(150, 400), messy(4, 2)]
+    batch = Batch.from_data_list([AddEigenbasis()(as_data(graph)) for graph in graphs])
+    values, vectors = torch.linalg.eigh(torch.block_diag(*(oracle.laplacian(*g) for g in graphs)))
+    found = Eigenbasis.from_data(batch).diagonal(filter)
+    expected = torch.tensordot(vectors.square(), filter(values.clamp(min=0)), 1)
+    assert_close(found, expected)
+    if inputs := list(filter.parameters()):
+        gradients = (torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected))
+        torch.testing.assert_close(*gradients)
+
+
+def test_the_diagonal_of_a_truncated_basis_ignores_rotations():
+    basis = Eigenbasis.from_graph(star(5), k=1, dtype=torch.float64)
+    for filter in (filters.Heat(1.0), filters.Free(1, init=[1, 0.3])):
+        leaves = basis.diagonal(filter)[1:]
+        assert_close(leaves, leaves.mean().expand(5))
+    heat = filters.Heat([0.5, 2.0], learnable=True).double()
+    assert torch.autograd.gradcheck(lambda _: basis.diagonal(heat), heat.t)
+    with pytest.raises(TypeError, match="filters.Function"):
+        basis.diagonal(torch.exp)

@@ -1,4 +1,4 @@
-"""The sparse solvers, on graphs whose repeated eigenvalues ARPACK alone would miss."""
+"""The sparse solver, on crowded spectra, and on repeated eigenvalues that ARPACK would miss."""
 
 from types import SimpleNamespace
 
@@ -10,9 +10,12 @@ import torch
 from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
 
-from pyg_spectral import Eigenbasis, normalize
-from pyg_spectral.fourier import solve
+from benchmarks import zoo
+from pyg_spectral import Eigenbasis, filters, normalize
+from pyg_spectral.fourier import amplifier, iteration, solve
+from pyg_spectral.fourier.eigenspaces import eigenspaces
 
+import oracle
 from cases import assert_close
 from graphs import path, star
 
@@ -54,19 +57,25 @@ def solved(index, k, **options):
     return Eigenbasis.from_graph(index, k=k, self_loops=None, dtype=torch.float64, **options)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
-@pytest.mark.parametrize("normalization", ["sym", None])
-@pytest.mark.parametrize("solver", ["chosen", "block iteration", "shift-invert"])
-def test_no_mode_is_missed(name, normalization, solver, monkeypatch):
-    if solver != "chosen":
-        monkeypatch.setattr(solve, "is_thin", lambda *_: solver == "shift-invert")
+def choose(filter, monkeypatch):
+    if filter == "polynomial":
+        monkeypatch.setattr(amplifier, "sparse_order", lambda *_: None)
+    if filter == "inverse":
+        monkeypatch.setattr(amplifier, "_PRODUCT", 1e6)
     dense_modes = solve._dense_modes
 
-    def small_only(blocks, count):
-        assert blocks.shape[0] <= 400 * count, "a large component was solved densely"
-        return dense_modes(blocks, count)
+    def small_only(parts, first, *rest):
+        assert parts.sizes[first] <= 400, "a large component was solved densely"
+        return dense_modes(parts, first, *rest)
 
     monkeypatch.setattr(solve, "_dense_modes", small_only)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("normalization", ["sym", None])
+@pytest.mark.parametrize("filter", ["chosen", "polynomial", "inverse"])
+def test_no_mode_is_missed(name, normalization, filter, monkeypatch):
+    choose(filter, monkeypatch)
     index, k = edges_of(GRAPHS[name][0]()), GRAPHS[name][1]
     basis, n = solved(index, k, normalization=normalization), int(index.max()) + 1
     entries = get_laplacian(index, normalization=normalization, dtype=torch.float64)
@@ -79,10 +88,74 @@ def test_no_mode_is_missed(name, normalization, solver, monkeypatch):
     assert_close(vectors.T @ vectors, torch.eye(basis.num_modes))
 
 
-def test_negative_weights():
+@pytest.mark.parametrize("name", zoo.ZOO)
+@pytest.mark.parametrize("filter", ["chosen", "inverse"])
+def test_the_zoo(name, filter, monkeypatch):
+    choose(filter, monkeypatch)
+    make, _, normalization = zoo.ZOO[name]
+    graph = make(1000)
+    edges = graph.edge_index, graph.edge_weight, graph.num_nodes
+    options = {"normalization": normalization, "dtype": torch.float64}
+    basis = Eigenbasis.from_graph(*edges, k=16, **options)
+    lap = torch.sparse_coo_tensor(*normalize(*edges, **options)).to_dense()
+    values, vectors = torch.linalg.eigvalsh(lap), basis.vectors
+    assert basis.rank.max() >= 16 and values[basis.num_modes] > basis.values[-1]
+    assert (basis.values - values[: basis.num_modes]).abs().max() < 1e-13 * values[-1]
+    assert (lap @ vectors - vectors * basis.values).abs().max() < 1e-9 * values[-1]
+    assert_close(vectors.T @ vectors, torch.eye(basis.num_modes))
+
+
+def test_a_long_path_has_its_exact_eigenvalues():
+    basis, steps = solved(path(400_000), 16, normalization=None), torch.arange(17).double()
+    exact = 4 * (steps * torch.pi / 800_000).sin() ** 2
+    torch.testing.assert_close(basis.values, exact, rtol=1e-6, atol=0)
+
+
+def test_a_virtual_node_on_a_long_path():
+    basis = solved(zoo.path(10_000, virtual_node=True).edge_index, 16, normalization=None)
+    exact = 4 * (torch.arange(1, 17).double() * torch.pi / 20_000).sin() ** 2
+    torch.testing.assert_close(basis.values[1:] - 1, exact, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("heavy", [0, 100, 149])
+def test_a_heavy_edge_merges_no_eigenvalues(heavy):
+    index = path(300)
+    weight = torch.where(index.min(0).values == heavy, 1e8, 1.0).double()
+    basis = Eigenbasis.from_graph(index, weight, normalization=None)
+    assert len(basis.values.unique()) == len(basis.space.unique()) == 300
+    heat = torch.matrix_exp(-oracle.laplacian(index, weight, 300, None))
+    assert_close(basis.diagonal(filters.Heat(1.0)), heat.diagonal(), 1e-6)
+
+
+def test_a_heavy_component_leaves_the_others_their_accuracy():
+    index = torch.cat([path(40), path(5) + 40], dim=1)
+    weight = torch.where(index[0] < 40, 1.0, 1e14).double()
+    basis = Eigenbasis.from_graph(index, weight, k=6, normalization=None)
+    assert_close(basis.values[1:], solved(path(40), 6, normalization=None).values)
+
+
+def test_close_eigenvalues_do_not_merge_through_a_chain():
+    values = 10 + np.cumsum([0, 0.1, 0.7, 0.3, 0.8, 0.6, 0.9, 3])
+    space, merged = eigenspaces(values, np.ones(8))
+    assert space.tolist() == [1, 1, 2, 2, 3, 3, 4, 5]
+    assert abs(merged - values).max() <= 0.5
+
+
+def test_weights_that_rounding_made_unequal_keep_their_null_space():
+    index = path(2000)
+    weight = 1 + 2e-7 * torch.randn(index.size(1), dtype=torch.float64)
+    for normalization in ("sym", None):
+        basis = Eigenbasis.from_graph(index, weight, k=2, normalization=normalization)
+        assert basis.rank.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("filter", ["polynomial", "inverse"])
+def test_negative_weights(filter, monkeypatch):
     index = edges_of(nx.gnm_random_graph(500, 3000, seed=0))
     weight = torch.where(index.sum(0) % 5 == 0, -1.0, 1.0).double()
-    full, low = (Eigenbasis.from_graph(index, weight, k=k, normalization=None) for k in (None, 4))
+    full = Eigenbasis.from_graph(index, weight, normalization=None)
+    choose(filter, monkeypatch)
+    low = Eigenbasis.from_graph(index, weight, k=4, normalization=None)
     assert full.values[0] < 0
     assert_close(low.values, full.values[: low.num_modes])
     assert low.num_modes == max(5, int((full.values <= 0).sum()))
@@ -112,8 +185,7 @@ def test_repeats_and_leaves_the_random_state_alone(name):
 
 
 def test_no_convergence_raises(monkeypatch):
-    monkeypatch.setattr(solve, "_MOST_ROUNDS", 2)
-    monkeypatch.setattr(solve, "_DIRECT_NODES", 10)
+    monkeypatch.setattr(iteration, "_MOST_ROUNDS", 2)
     with pytest.raises(RuntimeError, match="did not converge"):
         solved(edges_of(GRAPHS["random"][0]()), 9)
 
@@ -133,6 +205,16 @@ class TestRefusals:
     def test_a_huge_star(self, normalization):
         with pytest.raises(MemoryError, match="at the cut repeats"):
             solved(star(50_000), 4, normalization=normalization)
+
+    def test_a_path_too_long_to_hold(self):
+        with pytest.raises(MemoryError, match="GB.*smaller k"):
+            solved(path(1_000_000), 100)
+
+    def test_a_factor_that_is_needed_but_does_not_fit(self, monkeypatch):
+        monkeypatch.setattr(amplifier.Inverse, "bytes", 5e9)
+        assert solved(edges_of(GRAPHS["torus"][0]()), 4).num_modes == 5
+        with pytest.raises(MemoryError, match="factorising"):
+            solved(path(20_000), 4)
 
     def test_a_huge_star_beyond_the_cut_is_no_obstacle(self):
         basis = solved(torch.cat([star(20_000), path(20_002) + 20_001], dim=1), 4)

@@ -8,7 +8,7 @@ import ctypes
 import sys
 from array import array
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -39,18 +39,34 @@ def compiled(name: str, *dtypes: torch.dtype) -> Any:
     """The loop that `module.function` makes for these types."""
     import numba  # which takes a third of a second
 
-    module, function = name.split(".")
     types = [np.dtype(str(dtype).removeprefix("torch.")).type for dtype in dtypes]
-    loop: Callable = getattr(import_module(f"{__package__}.{module}"), function)(*types)
+    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    return _stored(partial(numba.cfunc, signature), _named(name)(*types), name, *types)
+
+
+@cache
+def jitted(name: str) -> Any:
+    """`module.function`, which takes arrays and runs on one thread."""
+    import numba
+
+    return _stored(partial(numba.njit, nogil=True), _named(name), name)
+
+
+def _named(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(import_module(f"{__package__}.{module}"), function)
+
+
+def _stored(compiler: Callable[..., Any], loop: Callable, name: str, *types: type) -> Any:
     # The name of its files. Numba mixes up variants that processes save to one file at once, and
     # would not notice a change to the other modules that a loop is made from.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    loop.__qualname__ = "_".join([function, *(t.__name__ for t in types), f"{crc32(sources):x}"])
-    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    words = name.split(".")[1], *(t.__name__ for t in types), f"{crc32(sources):x}"
+    loop.__qualname__ = "_".join(words)
     try:
-        return numba.cfunc(signature, cache=True, error_model="numpy")(loop)
+        return compiler(cache=True, error_model="numpy")(loop)
     except (RuntimeError, OSError):  # no folder takes the result
-        return numba.cfunc(signature, error_model="numpy")(loop)
+        return compiler(error_model="numpy")(loop)
 
 
 def tasks_for(work: int) -> int:

@@ -1,0 +1,72 @@
+"""A Laplacian as float64 arrays, and cut into its connected components."""
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy import ndarray
+
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.specs import Spec, compiled_values
+from pyg_spectral.kernels.cpu.launch import jitted
+from pyg_spectral.kernels.matrix import Matrix, Pattern
+
+
+def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray, ndarray, ndarray]:
+    """Rows, columns and values, which may repeat. `symmetric` evens out rounded weights."""
+    index, weight, nodes = edges.edge_index.cpu().long().contiguous(), *edges[1:3]
+    weight = None if weight is None else weight.detach().cpu().double()
+    if symmetric and weight is not None:
+        index, weight = torch.cat([index, index.flip(0)], dim=1), (weight / 2).repeat(2)
+    edges = Edges(index, weight, nodes)
+    found = compiled_values(spec, edges, False, False, (1.0, 0.0), torch.float64)
+    values = (GraphMatrix(edges, spec).values(torch.float64) if found is None else found).numpy()
+    (kept,), diagonal = values.nonzero(), np.arange(nodes)
+    col, row = (np.concatenate([ends, diagonal])[kept] for ends in index.numpy())
+    return row, col, values[kept]
+
+
+def spectral_interval(matrix: scipy.sparse.csr_array) -> tuple[float, float]:
+    """Bounds of a Laplacian's spectrum: Gershgorin's, sharpened where no weight is negative."""
+    diagonal = matrix.diagonal()
+    radii = abs(matrix) @ np.ones(len(diagonal)) - abs(diagonal)
+    low, high = (diagonal - radii).min(initial=0.0), (diagonal + radii).max(initial=0.0)
+    if np.count_nonzero(matrix.data > 0) == np.count_nonzero(diagonal > 0):
+        low, high = 0.0, min(high, 2 * diagonal.max(initial=0.0))
+    return float(low), float(high)
+
+
+def kernel_matrix(matrix: scipy.sparse.csr_array, dtype: torch.dtype) -> Matrix:
+    entries = matrix.tocoo(copy=False)
+    pattern = Pattern(torch.from_numpy(np.stack([entries.col, entries.row])), matrix.shape)
+    return Matrix(pattern, torch.from_numpy(entries.data).to(dtype))
+
+
+class Components:
+    """Numbered by size, so that those of one size lie side by side."""
+
+    def __init__(self, row: ndarray, col: ndarray, values: ndarray, nodes: int) -> None:
+        self.of_node, place, self.sizes = jitted("labels.components")(row, col, nodes)
+        self._starts = np.array([0, len(row)])
+        if len(self.sizes) != 1:
+            by_size = self.sizes.argsort(kind="stable")
+            self.of_node, self.sizes = by_size.argsort()[self.of_node], self.sizes[by_size]
+            order = self.of_node[row].argsort(kind="stable")
+            self._starts = self.of_node[row[order]].searchsorted(np.arange(len(by_size) + 1))
+            row, col, values = place[row[order]], place[col[order]], values[order]
+        self._entries = row, col, values
+
+    def dense(self, first: int, stop: int) -> ndarray:
+        """The matrices of some components of one size."""
+        size, starts = self.sizes[first], self._starts[first : stop + 1]
+        row, col, values = (part[starts[0] : starts[-1]] for part in self._entries)
+        if stop - first > 1:
+            row = row + size * np.arange(stop - first).repeat(np.diff(starts))
+        flat = np.bincount(row * size + col, values, (stop - first) * size**2)
+        return flat.astype(float, copy=False).reshape(-1, size, size)
+
+    def sparse(self, number: int) -> scipy.sparse.csr_array:
+        row, col, values = (
+            part[slice(*self._starts[number : number + 2])] for part in self._entries
+        )
+        return scipy.sparse.csr_array((values, (row, col)), (self.sizes[number],) * 2)

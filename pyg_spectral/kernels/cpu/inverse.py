@@ -1,0 +1,75 @@
+"""The inverse of a shifted symmetric matrix, by a sparse factorisation of known cost."""
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from pyg_spectral.kernels.buffers import empty
+from pyg_spectral.kernels.cpu.launch import compiled, jitted, launch
+from pyg_spectral.kernels.update import Update
+
+
+class Inverse:
+    """`(M − shift·I)⁻¹` in float64. It allocates its factor at the first `factorise`."""
+
+    dtype = torch.float64
+
+    def __init__(self, matrix: scipy.sparse.csr_array, order: np.ndarray) -> None:
+        self._matrix = (*_pattern(matrix), matrix.data)
+        self._order, self._parent, counts = jitted("ordering.elimination_tree")(
+            *self._matrix[:2], order
+        )
+        self._starts = np.concatenate([[0], counts.cumsum()])
+        self.entries, self.products = int(self._starts[-1]), float(counts @ (counts / 2))
+        self.shift = float("nan")
+        self._factor: tuple[np.ndarray, ...] = ()
+
+    @property
+    def bytes(self) -> int:
+        """The factor's, and those of scratch."""
+        return 12 * self.entries + 64 * len(self._order) * (3 + torch.get_num_threads())
+
+    def factorise(self, shift: float) -> int | None:
+        """Return how many eigenvalues lie below the shift, by Sylvester's law, unless singular."""
+        nodes, self.shift = len(self._order), shift
+        if not self._factor:
+            self._factor = self._starts, np.empty(self.entries, np.int32), np.empty(self.entries)
+            self._pivots = np.empty(nodes)
+        scratch = empty(torch.empty(0, dtype=self.dtype), nodes, 16).zero_().numpy()
+        tree = self._order, self._parent
+        jitted("factors.factorise")(self._matrix, shift, tree, self._factor, self._pivots, scratch)
+        regular = np.isfinite(self._pivots).all() and self._pivots.all()
+        return int((self._pivots < 0).sum()) if regular else None
+
+    def step(
+        self, x: Tensor, update: Update, transposed: bool, out: Tensor | None = None
+    ) -> Tensor:
+        """As `Matrix.step`, on a multiple of 8 columns. A term has a coefficient for each."""
+        a, b, c, previous, term, coefficient = update[:6]
+        (nodes, width), out = x.shape, empty(x, *x.shape) if out is None else out
+        threads = min(width // 8, torch.get_num_threads())
+        arrays = self._order, *self._factor, self._pivots
+        tensors = x, out, previous if c else None, term, coefficient, empty(x, threads, nodes, 8)
+        launch(
+            compiled("factors.step"),
+            threads,
+            *[array.ctypes.data for array in arrays],
+            *[0 if t is None else t.data_ptr() for t in tensors],
+            *(nodes, width),
+            numbers=(a, b, c),
+        )
+        return out
+
+
+def sparse_order(matrix: scipy.sparse.csr_array, prices: tuple, budget: float) -> np.ndarray | None:
+    """An order for `Inverse`, unless using it would cost more than the budget."""
+    if matrix.shape[0] >= 2**30:
+        return None
+    order = jitted("ordering.minimum_degree")(*_pattern(matrix), prices, budget)
+    return order if len(order) else None
+
+
+def _pattern(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Always in these types, so that each loop is compiled once."""
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)

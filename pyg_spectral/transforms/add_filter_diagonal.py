@@ -1,0 +1,58 @@
+"""Store an encoding of each node that no sign or rotation of the eigenvectors changes."""
+
+from zlib import crc32
+
+import torch
+from torch_geometric.data import Data
+from torch_geometric.transforms.add_positional_encoding import add_node_attr
+
+from pyg_spectral.filters.base import Filter, check_filter
+from pyg_spectral.fourier.basis import Eigenbasis, basis_spec, compute
+from pyg_spectral.fourier.eigenspaces import Quota
+from pyg_spectral.transforms.base import GraphTransform, stored_dtype
+
+
+class AddFilterDiagonal(GraphTransform):
+    r"""Store $\sum_k g(\lambda_k) |\phi_k(i)|^2$ for each node $i$ and each response of a filter.
+
+    With `filters.Heat([0.5, 2, 8])` this is the heat kernel signature at three times.
+
+    Args:
+        filter: The responses: a `Bank`, or any filter with channels.
+        k: How many modes to sum beyond the null space; `None` sums all.
+        normalization: As in `AddEigenbasis`.
+        self_loops: As in `normalize`.
+        weight_attr: The attribute that holds the edge weights, if any.
+        attr_name: The attribute to store the result under. `None` appends it to `data.x`.
+
+    Shapes:
+        `data.filter_diagonal` is `[nodes, bank · channels]`.
+    """
+
+    def __init__(
+        self,
+        filter: Filter,
+        k: int | None = None,
+        *,
+        normalization: str | None = "sym",
+        self_loops: float | None = 1.0,
+        weight_attr: str | None = "edge_weight",
+        attr_name: str | None = "filter_diagonal",
+    ) -> None:
+        check_filter(filter)
+        basis_spec(k, normalization, self_loops)
+        self.filter, self.k = filter, k
+        self.normalization, self.self_loops = normalization, self_loops
+        self.weight_attr, self.attr_name = weight_attr, attr_name
+
+    @torch.no_grad()
+    def forward(self, data: Data) -> Data:
+        spec = basis_spec(self.k, self.normalization, self.self_loops)
+        stored = compute(self._edges(data), spec, Quota(self.k), stored_dtype(data), None)
+        diagonal = Eigenbasis(stored).diagonal(self.filter)
+        return add_node_attr(data, diagonal.unsqueeze(-1).flatten(1), self.attr_name)
+
+    def __repr__(self) -> str:
+        # A filter's repr leaves out most of its numbers, and a dataset must notice when they change.
+        numbers = [t.tolist() for t in self.filter.state_dict().values()]
+        return f"{super().__repr__()[:-1]}, numbers={crc32(repr(numbers).encode()):08x})"

@@ -1,0 +1,58 @@
+"""PyG's positional encoding, on our eigensolver."""
+
+import torch
+import torch_geometric.transforms as pyg
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms.add_positional_encoding import add_node_attr
+
+from pyg_spectral.fourier.basis import Eigenbasis, compute
+from pyg_spectral.fourier.eigenspaces import Quota
+from pyg_spectral.graph.checks import check_count
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.normalize import result_dtype
+from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.transforms.base import GraphTransform
+
+
+class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
+    r"""The `k` lowest eigenvectors of $I - D^{-1/2} A D^{-1/2}$ beyond its null space.
+
+    It takes PyG's arguments, and gives each column a random sign as PyG does. It misses no
+    repeated eigenvalue, skips the whole null space of a disconnected graph, and pads with zeros
+    where a graph has too few modes. A directed graph goes to PyG's solver, and only then do
+    `is_undirected` and the solver's options matter.
+
+    Shapes:
+        `data.laplacian_eigenvector_pe` is `[nodes, k]`. With `attr_name=None` it is appended to
+        `data.x`.
+    """
+
+    weight_attr = "edge_weight"
+
+    def forward(self, data: Data) -> Data:
+        check_count("k", self.k)
+        edges = self._edges(data)
+        dtype = result_dtype(None, edges.edge_weight)
+        found = self._directed(edges) if unbalanced(edges).any() else self._undirected(edges, dtype)
+        padded = torch.nn.functional.pad(found, (0, self.k - found.size(1)))
+        return add_node_attr(data, padded.to(edges.edge_index.device, dtype), self.attr_name)
+
+    def _undirected(self, edges: Edges, dtype: torch.dtype) -> Tensor:
+        stored = compute(edges, Laplacian("sym", None), Quota(self.k, whole=False), dtype, None)
+        if stored["component"].any() or edges.num_nodes == 0:
+            basis = Eigenbasis(stored)
+            ranks = torch.arange(1, self.k + 1, device=basis.rank.device)
+            found = basis.igft((basis.rank[:, None] == ranks).to(basis.values.dtype))
+        else:
+            found = stored["vectors"].view(edges.num_nodes, -1)[:, 1 : self.k + 1]
+        signs = 2 * torch.randint(0, 2, (self.k,)) - 1
+        return found * signs[: found.size(1)].to(found.device)
+
+    def _directed(self, edges: Edges) -> Tensor:
+        index, weight, nodes, _ = edges
+        k = min(self.k, nodes - 1)
+        theirs = pyg.AddLaplacianEigenvectorPE(k, "found", self.is_undirected, **self.kwargs)
+        theirs.SPARSE_THRESHOLD = max(self.SPARSE_THRESHOLD, k + 3)  # which ARPACK needs
+        return theirs(Data(edge_index=index, edge_weight=weight, num_nodes=nodes)).found

@@ -1,0 +1,112 @@
+import pytest
+import torch
+import torch_geometric.transforms as pyg
+from torch_geometric.data import Data
+from torch_geometric.datasets import TUDataset
+from torch_geometric.loader import DataLoader
+
+from pyg_spectral import filters, rayleigh_quotient
+from pyg_spectral.transforms import AddFilterDiagonal, AddLaplacianEigenvectorPE
+
+import oracle
+from cases import assert_close
+from graphs import PATH, messy, path, ring, star
+
+
+def connected(n, symmetric=True):
+    index = torch.cat([ring(n), torch.randint(n, (2, n))], dim=1)
+    weight = torch.rand(2 * n, dtype=torch.float64) + 0.5
+    if symmetric:
+        index, weight = torch.cat([index, index.flip(0)], dim=1), weight.repeat(2)
+    return Data(torch.ones(n, 1).double(), index, edge_weight=weight)
+
+
+def encoding(data, k, **options):
+    return AddLaplacianEigenvectorPE(k, **options)(data).laplacian_eigenvector_pe
+
+
+@pytest.mark.parametrize("n", [20, 150, 600])
+@pytest.mark.parametrize("is_undirected", [False, True])
+@pytest.mark.parametrize("attr_name", ["pe", None])
+def test_pygs_columns_and_its_use_of_the_random_state(n, is_undirected, attr_name):
+    data, found = connected(n), []
+    for kind in (AddLaplacianEigenvectorPE, pyg.AddLaplacianEigenvectorPE):
+        torch.manual_seed(0)
+        transform = kind(5, attr_name, is_undirected)
+        assert isinstance(transform, pyg.AddLaplacianEigenvectorPE)
+        found.append((transform(data)[attr_name or "x"], torch.rand(1)))
+    (ours, our_next), (theirs, their_next) = found
+    torch.testing.assert_close(ours * (ours * theirs).sum(0).sign(), theirs)
+    assert our_next == their_next and data.x.size(1) == 1
+
+
+def test_signs_are_drawn_anew():
+    data = connected(20)
+    assert len({tuple(encoding(data, 3)[0].sign().tolist()) for _ in range(60)}) == 8
+
+
+def test_a_directed_graph_is_treated_as_pyg_does():
+    data = connected(30, symmetric=False)
+    torch.manual_seed(0)
+    expected = pyg.AddLaplacianEigenvectorPE(4)(data).laplacian_eigenvector_pe
+    torch.manual_seed(0)
+    assert torch.equal(encoding(data, 4), expected)
+    for n in (3, 100):
+        padded = encoding(connected(n, symmetric=False), 120)
+        assert padded.shape == (n, 120) and not padded[:, n - 1 :].any()
+
+
+@pytest.mark.parametrize(
+    ("index", "n", "filled"),
+    [
+        (PATH, 3, 2),
+        (PATH[:, :0], 1, 0),
+        (PATH[:, :0], 0, 0),
+        (torch.cat([PATH, PATH + 3], 1), 6, 4),
+    ],
+)
+def test_a_small_graph_is_padded(index, n, filled):
+    found = encoding(Data(edge_index=index, num_nodes=n), 5)
+    assert found.shape == (n, 5) and found.dtype == torch.float32
+    assert_close(found.T @ found, (torch.arange(5) < filled).double().diag(), 1e-6)
+
+
+def test_a_vast_eigenspace_at_the_cut_is_no_obstacle():
+    index = star(50_000)
+    found = encoding(Data(edge_index=index, num_nodes=50_001), 4).double()
+    assert_close(found.T @ found, torch.eye(4), 1e-6)
+    assert_close(rayleigh_quotient(found, index, self_loops=None), torch.ones(4), 1e-6)
+
+
+def test_cora_has_its_lowest_eigenvalues_beyond_the_null_space(planetoid):
+    data = planetoid("Cora")
+    values = rayleigh_quotient(encoding(data, 50), data.edge_index, self_loops=None)
+    assert float(values.sum()) == pytest.approx(2.590188968, rel=1e-6)
+
+
+def test_every_proteins_graph(data_root):
+    dataset = TUDataset(data_root("PROTEINS"), "PROTEINS", transform=AddLaplacianEigenvectorPE(8))
+    (batch,) = DataLoader(dataset, batch_size=len(dataset))
+    assert batch.laplacian_eigenvector_pe.shape == (batch.num_nodes, 8)
+
+
+def test_the_heat_kernel_signature():
+    sample, times = messy(), [0.5, 2.0]
+    data = Data(sample.features(), sample.edge_index, edge_weight=sample.edge_weight)
+    expected = torch.stack(
+        [torch.matrix_exp(-t * oracle.laplacian(*sample)).diag() for t in times], 1
+    )
+    for heat in (filters.Heat(times, learnable=True), filters.Bank(map(filters.Heat, times))):
+        stored = AddFilterDiagonal(heat)(data).filter_diagonal
+        assert_close(stored, expected)
+        assert not stored.requires_grad
+    appended = AddFilterDiagonal(filters.Heat(2.0), attr_name=None)(data).x
+    assert_close(appended, torch.cat([data.x, expected[:, 1:]], dim=1))
+    low = AddFilterDiagonal(filters.Heat(times), k=2)(Data(edge_index=path(500), num_nodes=500))
+    assert low.filter_diagonal.sum(0).tolist() == pytest.approx([3, 3], abs=1e-3)
+
+
+def test_a_dataset_can_tell_other_options_by_the_repr():
+    heats = [AddFilterDiagonal(filters.Heat(times)) for times in ([1, 2], [1, 3], [1, 2])]
+    assert repr(heats[0]) == repr(heats[2]) != repr(heats[1])
+    assert "k=8" in repr(AddLaplacianEigenvectorPE(8))

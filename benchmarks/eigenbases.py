@@ -58,7 +58,8 @@ def solver_row(graph: Data, normalization: str | None, k: int = K) -> tuple[list
         cells.append(f"{min(right):.2f}" if right else "wrong" if runs else f"over {patience:.0f}")
     gain = f"{fastest / seconds:.1f}×" if fastest < np.inf else "–"
     excess = (
-        lowest_modes(scipy.sparse.csr_array(shifted(-matrix, 1.01)), Quota(1, False))[0][0] - 0.01
+        lowest_modes(scipy.sparse.csr_array(shifted(-matrix, 1.01)), Quota(1, False), False)[0][0]
+        - 0.01
     )
     if not -1e-12 <= excess <= 1e-4:
         raise AssertionError(f"LambdaMax is {excess:.1e} too large.")
@@ -89,7 +90,7 @@ def fourier_layers(name: str, batches: list[Batch], training: bool) -> Iterator[
         }
         ours, theirs = race(sides, 9, agree=False).values()
         kind = "training" if training else "inference"
-        what = f"3 × PyG's `GCNConv` / `from_data` and 3 × `FourierConv`, `{type(filter).__name__}`, {kind}"
+        what = f"3 × PyG's `GCNConv` / 3 × `FourierConv`, `{type(filter).__name__}`, {kind}"
         yield ratio(what, name, theirs, ours, least=1)
 
 

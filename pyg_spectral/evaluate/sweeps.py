@@ -11,11 +11,12 @@ from torch import Tensor
 from pyg_spectral.evaluate.coefficients import Coefficients, Numbers
 from pyg_spectral.evaluate.recurrence import Recurrence, Step, clenshaw, terms
 from pyg_spectral.kernels.buffers import empty
+from pyg_spectral.kernels.cpu.inverse import Inverse
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.update import Update
 
 
-def recycling_step(matrix: Matrix, transposed: bool, keep: Tensor | None = None) -> Step:
+def recycling_step(matrix: Matrix | Inverse, transposed: bool, keep: Tensor | None = None) -> Step:
     """A step that overwrites the term before last, unless that is `keep`."""
 
     def step(x: Tensor, update: Update) -> Tensor:

@@ -125,7 +125,7 @@ class Filter(torch.nn.Module):
                 f"but declares {self.shape}. Pass the right 'shape' to Filter.__init__."
             )
         message = "The filter's response is NaN or infinite somewhere"
-        if response.is_cpu and violated(~response.isfinite(), message):
+        if response.is_cpu and violated((response.detach() * 0).isnan(), message):
             raise ValueError(
                 f"{message} between 0 and {float(eigenvalues.max()):.3g}. Define it on all of "
                 "that, and check that its parameters are finite."

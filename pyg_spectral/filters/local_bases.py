@@ -124,9 +124,11 @@ class Spline(LinearFilter):
         self._start(size, init, learnable)
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
-        centres = torch.arange(-1, self.size - 1, device=eigenvalues.device)
-        distance = (eigenvalues[..., None] * ((self.size - 3) / self._end) - centres).abs()
-        return ((2 - distance).relu() ** 3 - 4 * (1 - distance).relu() ** 3) / 6
+        centres = torch.arange(
+            -1, self.size - 1, dtype=eigenvalues.dtype, device=eigenvalues.device
+        )
+        distance = centres.sub(eigenvalues.unsqueeze(-1), alpha=(self.size - 3) / self._end).abs()
+        return torch.sub((2 - distance).relu() ** 3, (1 - distance).relu() ** 3, alpha=4) / 6
 
     def _options(self) -> dict[str, object]:
         return {"size": self.size, **super()._options()}

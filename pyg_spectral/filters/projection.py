@@ -24,7 +24,12 @@ def basis_values(recurrence: Recurrence, t: Tensor) -> Tensor:
 def combine(basis: Tensor, coefficients: Tensor) -> Tensor:
     """Sum over the last axis of `basis` and the first of `coefficients`, outside autocast."""
     with without_autocast(basis):
-        return torch.tensordot(basis, coefficients.to(basis), dims=1)
+        coefficients = coefficients.to(basis)
+        return (
+            basis @ coefficients
+            if coefficients.dim() < 3
+            else torch.tensordot(basis, coefficients, 1)
+        )
 
 
 def _constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:

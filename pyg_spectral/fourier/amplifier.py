@@ -6,6 +6,7 @@ solve repeats.
 """
 
 import math
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +15,22 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from pyg_spectral.evaluate.recurrence import clenshaw
+from pyg_spectral.evaluate.recurrence import Step, clenshaw
 from pyg_spectral.evaluate.sweeps import recycling_step
 from pyg_spectral.fourier.components import kernel_matrix
-from pyg_spectral.fourier.eigenspaces import EQUAL
+from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.cpu.inverse import Inverse, sparse_order
+from pyg_spectral.kernels.dense import linear, weight_gradient
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import require_memory
 from pyg_spectral.kernels.update import Update
 
+EQUAL = 4e-14  # the accuracy of eigenvalues, as a share of the spectral bound
 # Nanoseconds for each column: a product's entry, a solve's entry and node, and a round's node.
-_PRODUCT, _SOLVE, _SOLVE_NODE, _ROUND = 0.04, 0.15, 2.5, 15.0
-# Nanoseconds to order a list entry, and to factorise an entry and a multiplication.
-_ORDER, _FACTOR, _MULTIPLY = 8.0, 15.0, 0.15
-_USUAL_PRODUCTS, _USUAL_SOLVES = 400, 24
+_PRODUCT, _SOLVE, _SOLVE_NODE, _ROUND = 0.04, 0.1, 1.5, 6.0
+# Nanoseconds to factorise an entry and a multiplication, and a penalty for ordering in vain.
+_FACTOR, _MULTIPLY, _ORDER = 15.0, 0.08, 16.0
+_USUAL_PRODUCTS, _USUAL_SOLVES, _MOST_PRODUCTS, _MOST_SOLVES = 700, 24, 400, 16
 # How far a round may favour one mode over another, before rounding loses the other.
 _LOG_IMBALANCE, _LOG_INVERSE_IMBALANCE, _LOG_GROWTH = math.log(1e5), math.log(1e9), math.log(1e20)
 
@@ -43,6 +46,10 @@ class Progress(NamedTuple):
         return float(self.errors[: self.needed].max())
 
     @property
+    def cut(self) -> float:
+        return float(self.values[self.needed - 1])
+
+    @property
     def done(self) -> int:
         return int((self.errors > self.goal).argmax())
 
@@ -55,43 +62,53 @@ class Plan(NamedTuple):
 
 
 class Amplifier:
-    """For a Laplacian that is scaled so that its spectrum `[low, high]` reaches 1 at most."""
+    """For `laplacian / bound`, whose spectrum lies in `[low, high]`."""
 
-    def __init__(self, laplacian: scipy.sparse.csr_array, low: float, high: float) -> None:
+    def __init__(
+        self, laplacian: scipy.sparse.csr_array, bound: float, low: float, high: float
+    ) -> None:
+        self.matrix = kernel_matrix(laplacian, bound)
+        laplacian.data /= bound
         self.laplacian, self.low, self.high, self.nodes = laplacian, low, high, laplacian.shape[0]
-        self.matrix = kernel_matrix(laplacian, torch.float64)
         self._single = Matrix(self.matrix.pattern, torch.from_numpy(laplacian.data).float())
         self._inverse: Inverse | None = None
-        self._size = self._below = 0
-        self._spent = self._tried = self._reserved = 0.0
+        self._spent = self._tried = 0.0
 
-    def start(self, block: Tensor, reserved: float) -> Tensor:
-        """Take a new random block. The iteration needs `reserved` bytes besides a factor's."""
-        self._size, self._reserved = block.size(1), reserved
-        if self.laplacian.nnz < 32 * self.nodes:
-            self._consider_inverse(_USUAL_PRODUCTS * self._step_cost(None), 0.0)
+    def start(self, random: Tensor, reserved: float) -> Tensor:
+        """A new block. The iteration needs `reserved` bytes besides a factor's."""
+        self._size, self._reserved = random.size(1), reserved
+        self._margin, self._degree, self._hoped = 0.02, 0, math.inf
+        self._consider_inverse(_USUAL_PRODUCTS * self._step_cost(None), 0.0)
+        block = empty(torch.empty(0, dtype=torch.float64), *random.shape).copy_(random)
         if self._inverse is None:
-            return block.double()
-        if self._below or math.isnan(self._inverse.shift):
-            self._move(self.low - 1e-9, self.low, np.empty(0))
-        block = block.double()
+            return block
+        if self._inverse.below != 0 and self._inverse.factorise(-1e-9) != 0:
+            self._move(self.low - 4e-9, self.low, np.empty(0))
         return self._inverse.step(block, Update(), False, block)
 
-    def is_stuck(self, last: Progress, now: Progress) -> bool:
+    def is_stuck(self, now: Progress) -> bool:
         """Whether eigenvalues that no polynomial tells apart reach beyond the block."""
-        top, height = now.values[-1], now.values[-1] - self.low
-        settled = last.values[-1] - top < 0.01 * height and now.worst > 0.3 * last.worst
-        return self._inverse is None and settled and self._edge(now, None) > top
+        crowded = self._inverse is None and self._edge(now, None) > now.values[-1]
+        if not (crowded and now.worst > self._hoped):
+            return False
+        self._margin /= 30  # they are close, but not equal
+        return self._margin * (now.values[-1] - self.low) < 1e-6
 
     def amplify(self, vectors: Tensor, residuals: Tensor, now: Progress) -> None:
         """Filter the vectors that have not converged, in place."""
         plan = self._plan(now, None)
         # What has been spent bounds the search, since a repeated eigenvalue looks endless.
-        usual = _USUAL_PRODUCTS * self._step_cost(None)
-        self._consider_inverse(min(plan.cost, max(usual, 4 * self._spent)), plan.cost)
+        most = 2 * _USUAL_PRODUCTS * self._step_cost(None) + 6 * self._spent
+        self._consider_inverse(min(plan.cost, most), plan.cost)
         if self._inverse is not None:
             plan = self._best_shift(now)
         self._spent += plan.degree * self._step_cost(plan.shift) + self._round_cost()
+        gain = _log_cosh(plan.degree * self._growth(now.cut, plan.edge, plan.shift))
+        raised = plan.edge > now.values[-1]
+        self._degree, self._hoped = (
+            plan.degree,
+            now.worst * math.exp(-min(gain / 3, 2)) if raised else math.inf,
+        )
         self._apply(plan, vectors, residuals, now)
 
     def _step_cost(self, shift: float | None) -> float:
@@ -104,7 +121,7 @@ class Amplifier:
 
     def _consider_inverse(self, budget: float, without: float) -> None:
         """Switch to it if that costs less than the budget. Going on `without` may cost more."""
-        if self._inverse is not None or budget < 3 * self._tried:
+        if self._inverse is not None or budget < 2 * self._tried:
             return
         self._tried, solves = budget, _USUAL_SOLVES * self._size
         prices = _ORDER, 2 * _FACTOR + solves * _SOLVE, 2 * _MULTIPLY
@@ -120,81 +137,74 @@ class Amplifier:
             require_memory(inverse.bytes + self._reserved, what, fix)
             self._inverse = inverse if cost < 2 * budget else None
         except MemoryError:
-            if without > 30 * self._tried:
+            if without > 30 * (cost + self._tried - budget):
                 raise
 
     def _edge(self, now: Progress, shift: float | None) -> float:
         """The block's last value, unless that repeats a needed one, which would then not grow."""
-        top, cut = now.values[-1], now.values[now.needed - 1]
         if shift is not None:
-            return max(top, cut + 0.02 * (cut - shift))
-        margin = 0.02 * (top - self.low)
-        return min(top + margin * (top - cut < min(margin, 1e-4)), self.high - 0.01)
+            return max(now.values[-1], now.cut + 0.02 * (now.cut - shift))
+        return min(
+            max(now.values[-1], now.cut + self._margin * (now.cut - self.low)), self.high - 0.01
+        )
 
-    def _growth(self, values: ndarray, edge: float, shift: float | None) -> ndarray:
-        """The logarithm of what each degree multiplies these eigenvectors by."""
-        if shift is None:
-            beyond = (edge - values) / (self.high - min(edge, self.high - 0.01))
-        else:
-            beyond = (edge - values) / (values - shift)
-        return np.arccosh(abs(1 + 2 * beyond).clip(min=1)) + 1e-12
+    def _growth(self, value: float, edge: float, shift: float | None) -> float:
+        """The logarithm of what each degree multiplies an eigenvector by."""
+        width = max(self.high - edge, 0.01) if shift is None else value - shift
+        return math.acosh(max(abs(1 + 2 * (edge - value) / width), 1.0)) + 1e-12
 
     def _plan(self, now: Progress, shift: float | None) -> Plan:
-        edge, cut, left = (
-            self._edge(now, shift),
-            now.values[now.needed - 1 : now.needed],
-            math.log(4 * now.worst / now.goal),
-        )
-        if shift is not None and shift >= now.values[now.done]:
+        edge, first = self._edge(now, shift), now.values[now.done]
+        if shift is not None and shift >= first:
             return Plan(math.inf, shift, 1, edge)
-        slowest = self._growth(cut, edge, shift)[0]
-        if shift is None:
-            fastest, imbalance, most = (
-                self._growth(np.array([self.low]), edge, None)[0],
-                _LOG_IMBALANCE,
-                400,
-            )
+        if shift is None:  # a degree that only doubles cannot be surprised by a lower eigenvalue
+            lowest = max(self.low, first - 2 * now.errors[now.done]) if self._degree else self.low
+            imbalance, most = _LOG_IMBALANCE, _MOST_PRODUCTS
         else:
-            fastest, imbalance, most = (
-                self._growth(now.values, edge, shift).max(),
-                _LOG_INVERSE_IMBALANCE,
-                16,
+            lowest = max(self.low, first - 2 * now.errors[now.done], shift + (first - shift) / 10)
+            lowest = min(
+                lowest, *now.values[: now.done], first, key=lambda value: abs(value - shift)
             )
-        most = int(
-            max(1, min(most, _LOG_GROWTH / fastest, imbalance / (fastest - slowest + 1e-12)))
-        )
-        steps = math.ceil(left / slowest)
-        degree = min(steps, most)
-        steps = left / self._growth(cut, now.values[-1] + EQUAL, shift)[0]
-        cost = steps * self._step_cost(shift) + math.ceil(steps / most) * self._round_cost()
-        return Plan(cost, shift, degree, edge)
+            imbalance, most = _LOG_INVERSE_IMBALANCE, _MOST_SOLVES
+        fastest, slowest = (self._growth(value, edge, shift) for value in (lowest, now.cut))
+
+        def highest(fastest: float) -> float:
+            return min(_LOG_GROWTH / fastest, imbalance / (abs(fastest - slowest) + 1e-12))
+
+        most, left = int(max(1, min(most, highest(fastest)))), math.log(4 * now.worst / now.goal)
+        rate = self._growth(now.cut, now.values[-1] + EQUAL, shift)
+        rounds = left / _log_cosh(most * rate)
+        cost = rounds * most * self._step_cost(shift) + math.ceil(rounds) * self._round_cost()
+        if shift is None:
+            most = min(
+                most, max(2 * self._degree, int(highest(self._growth(self.low, edge, None))), 1)
+            )
+        return Plan(cost, shift, min(math.ceil(left / slowest), most), edge)
 
     def _best_shift(self, now: Progress) -> Plan:
         """Keep the shift, or factorise just below the first vector, or the first unfinished one."""
         inverse, values = self._inverse, now.values
         assert inverse is not None
         again = _FACTOR * (inverse.entries + 4 * self.nodes) + _MULTIPLY * inverse.products
-        best = (
-            Plan(math.inf, None, 0, 0)
-            if math.isnan(inverse.shift)
-            else self._plan(now, inverse.shift)
+        options = (
+            []
+            if inverse.below is None
+            else [(self._plan(now, inverse.shift).cost, inverse.shift, 0.0)]
         )
         for first in (0, now.done):
             reach = max(0.08 * (values[-1] - values[first]), 2 * EQUAL)
             shift = max(values[first] - max(reach, 2 * now.errors[first]), self.low - reach)
-            plan = self._plan(now, shift)
-            if plan.cost + again < best.cost:
-                best, nearest = plan._replace(cost=plan.cost + again), values[first]
-        if best.shift is not None and best.shift != inverse.shift:
-            self._move(best.shift, nearest, values)
+            options.append((self._plan(now, shift).cost + again, shift, values[first]))
+        _, shift, nearest = min(options)
+        if shift != inverse.shift:
+            self._move(shift, nearest, values)
         return self._plan(now, inverse.shift)
 
     def _move(self, shift: float, nearest: float, values: ndarray) -> None:
         """Factorise at a shift, or so far down from it that no eigenvalue below is unknown."""
         assert self._inverse is not None
-        while (below := self._inverse.factorise(shift)) != np.count_nonzero(values < shift):
+        while self._inverse.factorise(shift) != np.count_nonzero(values < shift):
             shift = nearest - 4 * (nearest - shift)
-        self._below = below or 0
 
     def _apply(self, plan: Plan, vectors: Tensor, residuals: Tensor, now: Progress) -> None:
         """`x ← T(Z) x / T(z)`, where `Z x = z x + s`, as `x` plus a polynomial of `Z` times `s`.
@@ -203,33 +213,57 @@ class Amplifier:
         with an unstable factor, still reach float64's accuracy.
         """
         (_, shift, degree, edge), first = plan, now.done // 8 * 8
-        values, lengths = now.values[first:], now.errors[first:].clip(min=1e-300)
-        matrix: Matrix | Inverse = self._single
+        values, rest = now.values[first:], residuals[:, first:]
         if shift is None:
-            points, (centre, radius) = values, ((self.high + edge) / 2, (self.high - edge) / 2)
-            rest = residuals[:, first:].div_(torch.from_numpy(lengths)).float()
+            points, centre, radius = values, (self.high + edge) / 2, (self.high - edge) / 2
+            lengths, step = (
+                now.errors[first:].clip(min=1e-300),
+                self._product_step(plan, vectors, now),
+            )
+            rest = torch.div(rest, torch.from_numpy(lengths), out=rest)
+            rest = empty(torch.empty(0, dtype=torch.float32), *rest.shape).copy_(rest)
         else:
             assert self._inverse is not None
             # A root of T at z = 0 removes the highest modes, which weigh most in a residual.
-            matrix, root, points = (
-                self._inverse,
-                math.cos(math.pi / 2 / degree),
-                1 / (values - shift),
-            )
-            radius = 1 / ((edge - shift) * (1 + root))
-            centre, lengths, rest = root * radius, -points, residuals[:, first:].contiguous()
-            matrix.step(rest, Update(), False, rest)
+            root, points = math.cos(math.pi / 2 / degree), 1 / (values - shift)
+            radius, step = 1 / ((edge - shift) * (1 + root)), recycling_step(self._inverse, False)
+            centre, lengths, rest = root * radius, -points, rest.contiguous()
+            self._inverse.step(rest, Update(), False, rest)
         at_points = np.polynomial.chebyshev.chebvander((points - centre) / radius, degree).T
+        at_points[:, : now.done - first] = 0
+        at_points[-1, : now.done - first] = 1
         # (T_d(t) − T_d(θ)) / (t − θ) = U_{d−1}(t) + 2 Σ_{j<d−1} T_{d−1−j}(θ) U_j(t)
         scale = np.copysign(abs(at_points[-1]).clip(min=1), at_points[-1])
         shares = 2 * at_points[-2::-1] / scale
         shares[-1] /= 2
-        shares[:, : now.done - first] = 0
         rows = torch.from_numpy(np.ascontiguousarray(shares)).to(rest.dtype).unbind()
         second_kind = [(2 / radius, -2 * centre / radius, -1.0)] * (degree - 1)
-        out = clenshaw(recycling_step(matrix, False), second_kind, lambda j: (rest, rows[j]))
-        if (abs(at_points[-1, now.done - first :]) < 1).any():
-            kept = at_points[-1] / scale
-            kept[: now.done - first] = 1
-            vectors[:, first:] *= torch.from_numpy(kept)
+        top = torch.mul(rest, rows[-1], out=empty(rest, *rest.shape))
+        out = clenshaw(
+            step, second_kind, lambda j: (rest, rows[j]) if j < degree - 1 else (top, None)
+        )
+        if (at_points[-1] != scale).any():  # where the edge lies within the block
+            vectors[:, first:] *= torch.from_numpy(at_points[-1] / scale)
+        out = out if shift is not None else residuals[:, first:].copy_(out)
         vectors[:, first:].addcmul_(out, torch.from_numpy(lengths / radius))
+
+    def _product_step(self, plan: Plan, vectors: Tensor, now: Progress) -> Step:
+        """One that removes the converged vectors now and then, before they outgrow the others."""
+        plain, calls = recycling_step(self._single, False), count(1)
+        lowest, slowest = (self._growth(v, plan.edge, None) for v in (now.values[0], now.cut))
+        period = max(1, int(_LOG_IMBALANCE / (lowest - slowest + 1e-12)))
+        if now.done == 0 or period >= plan.degree:
+            return plain
+        converged = vectors[:, : now.done].float()
+
+        def step(x: Tensor, update: Update) -> Tensor:
+            out = plain(x, update)
+            for term in (x, out) if next(calls) % period == 0 else ():
+                linear(converged, -weight_gradient(term, converged), term, term)
+            return out
+
+        return step
+
+
+def _log_cosh(x: float) -> float:
+    return x - math.log(2) if x > 20 else math.log1p(2 * math.sinh(x / 2) ** 2)

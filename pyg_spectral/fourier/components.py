@@ -26,20 +26,24 @@ def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray,
     return row, col, values[kept]
 
 
-def spectral_interval(matrix: scipy.sparse.csr_array) -> tuple[float, float]:
-    """Bounds of a Laplacian's spectrum: Gershgorin's, sharpened where no weight is negative."""
+def is_definite(edges: Edges) -> bool:
+    """Whether a Laplacian's spectrum is sure to lie between 0 and twice its largest entry."""
+    return edges.edge_weight is None or bool((edges.edge_weight >= 0).all())
+
+
+def spectral_interval(matrix: scipy.sparse.csr_array, definite: bool) -> tuple[float, float]:
+    """Bounds of a Laplacian's spectrum: Gershgorin's, sharpened if it `is_definite`."""
     diagonal = matrix.diagonal()
+    if definite:
+        return 0.0, 2 * float(diagonal.max(initial=0.0))
     radii = abs(matrix) @ np.ones(len(diagonal)) - abs(diagonal)
-    low, high = (diagonal - radii).min(initial=0.0), (diagonal + radii).max(initial=0.0)
-    if np.count_nonzero(matrix.data > 0) == np.count_nonzero(diagonal > 0):
-        low, high = 0.0, min(high, 2 * diagonal.max(initial=0.0))
-    return float(low), float(high)
+    return float((diagonal - radii).min(initial=0.0)), float((diagonal + radii).max(initial=0.0))
 
 
-def kernel_matrix(matrix: scipy.sparse.csr_array, dtype: torch.dtype) -> Matrix:
-    entries = matrix.tocoo(copy=False)
-    pattern = Pattern(torch.from_numpy(np.stack([entries.col, entries.row])), matrix.shape)
-    return Matrix(pattern, torch.from_numpy(entries.data).to(dtype))
+def kernel_matrix(matrix: scipy.sparse.csr_array, divisor: float) -> Matrix:
+    rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype).repeat(np.diff(matrix.indptr))
+    pattern = Pattern(torch.from_numpy(np.stack([matrix.indices, rows])), matrix.shape)
+    return Matrix(pattern, torch.from_numpy(matrix.data / divisor))
 
 
 class Components:

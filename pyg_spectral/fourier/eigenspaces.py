@@ -6,12 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-# Computed copies of one eigenvalue lie this close, relative to their component's spectral bound.
-EQUAL = 4e-14
-
 
 class Quota(NamedTuple):
-    """The null space and `k` more modes. `slack` below is each value's `EQUAL · bound`."""
+    """The null space and `k` more modes. A value's `slack` is how far off a copy of it may be."""
 
     k: int | None
     whole: bool = True  # an eigenspace at the cut is kept whole

@@ -13,9 +13,9 @@ from numpy import ndarray
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyg_spectral.fourier.amplifier import Amplifier, Progress
+from pyg_spectral.fourier.amplifier import EQUAL, Amplifier, Progress
 from pyg_spectral.fourier.components import spectral_interval
-from pyg_spectral.fourier.eigenspaces import EQUAL, Quota
+from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.kernels.dense import linear, weight_gradient
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import require_memory
@@ -23,6 +23,7 @@ from pyg_spectral.kernels.update import Update
 
 DENSE_SHARE = 4  # with fewer nodes than this for each column, a dense solve is faster
 _ANGLE = 1e-9  # between a finished vector and the span of the true ones, where rounding allows
+_HUB_ROUNDING = 2e-11  # in a sum over a million edges
 _MOST_ROUNDS, _COPIES = 500, 6
 
 
@@ -32,28 +33,37 @@ def block_size(modes: int) -> int:
 
 
 def lowest_modes(
-    laplacian: scipy.sparse.csr_array, quota: Quota
+    laplacian: scipy.sparse.csr_array, quota: Quota, definite: bool
 ) -> tuple[ndarray, ndarray, ndarray] | None:
     """Eigenvalues, their slack and their vectors, or `None` if too many are wanted."""
-    assert quota.k is not None
-    (low, high), nodes = spectral_interval(laplacian), laplacian.shape[0]
-    bound, size, repeated = max(high, -low), block_size(quota.k + 1), None
-    amplifier = Amplifier(laplacian / bound, low / bound, high / bound)
-    quota, generator = (
-        quota._replace(ceiling=quota.ceiling / bound),
-        torch.Generator().manual_seed(0),
-    )
+    k = quota.k or 0
+    (low, high), nodes = spectral_interval(laplacian, definite), laplacian.shape[0]
+    bound, size, repeated = max(high, -low), block_size(k + 1), None
+    amplifier = Amplifier(laplacian, bound, low / bound, high / bound)
+    quota, random = quota._replace(ceiling=quota.ceiling / bound), np.random.SFC64(0)
     with tqdm(desc=f"Eigenbasis of {nodes:,} nodes", unit=" rounds", delay=3, leave=False) as bar:
         while True:
             _require_block(nodes, min(size, nodes), repeated)
             if DENSE_SHARE * size > nodes:
                 return None
-            values, vectors, copies = _iterate(amplifier, quota, size, generator, bar)
+            values, vectors, copies = _iterate(amplifier, quota, size, random, bar)
             if vectors is not None:
-                return bound * values, np.full(len(values), EQUAL * bound), vectors.numpy()
+                return bound * values, np.full(len(values), bound * _slack(size)), vectors.numpy()
             # A fresh block, since converged columns would pass before new ones caught up.
-            size = max(2 * size, block_size(quota.k + min(copies, nodes)))
+            size = max(2 * size, block_size(k + min(copies, nodes)))
             repeated = bound * values[-1] if copies > 1 else None
+
+
+def _drawn(random: np.random.SFC64, nodes: int, size: int) -> Tensor:
+    """Uniform 16-bit integers, which take a tenth of the time of normal numbers."""
+    return torch.from_numpy(
+        random.random_raw(nodes * size // 4).view(np.int16).reshape(nodes, size)
+    )
+
+
+def _slack(size: int) -> float:
+    """How far apart copies of an eigenvalue may come out, as a share of the spectral bound."""
+    return EQUAL * max(1.0, size / 128)
 
 
 def _require_block(nodes: int, modes: int, repeated: float | None) -> None:
@@ -65,34 +75,34 @@ def _require_block(nodes: int, modes: int, repeated: float | None) -> None:
 
 
 def _iterate(
-    amplifier: Amplifier, quota: Quota, size: int, generator: torch.Generator, bar: tqdm
+    amplifier: Amplifier, quota: Quota, size: int, random: np.random.SFC64, bar: tqdm
 ) -> tuple[ndarray, Tensor | None, int]:
     """The wanted modes. If the block is too small: no vectors, but how often the last repeats."""
-    block = torch.randn(amplifier.nodes, size, generator=generator, dtype=torch.float32)
-    probes, slack, last = block[:, :8].clone(), np.full(size, EQUAL), None
-    block = amplifier.start(block, reserved=_COPIES * 8 * block.numel())
-    for _ in range(_MOST_ROUNDS):
-        values, block, residuals, errors = _rayleigh_ritz(amplifier.matrix, block)
+    start, spare = _drawn(random, amplifier.nodes, size), None
+    slack, block = np.full(size, _slack(size)), amplifier.start(start, _COPIES * 8 * start.numel())
+    last, stalls = math.inf, 0
+    for number in range(_MOST_ROUNDS):
+        values, block, residuals, errors = _rayleigh_ritz(amplifier.matrix, block, spare, random)
+        values[0] *= abs(values[0]) > _HUB_ROUNDING
         wanted = max(quota.wanted(values, slack), 1)
-        # Below a ceiling, only a converged value above it shows that nothing is left.
-        needed = min(
-            wanted + 1, max(wanted, quota._replace(ceiling=math.inf).wanted(values, slack))
-        )
-        goal = max(_ANGLE * (values[-1] - values[needed - 1]), EQUAL / 2)
-        now = Progress(values, errors, needed, goal)
-        if wanted < size and now.worst <= goal:
+        now = _progress(quota, values, errors, wanted, 2 * last if stalls > 1 else slack[0] / 2)
+        if wanted < size and now.worst <= now.goal:
             return values[:wanted], block[:, :wanted], 0
-        bar.set_postfix_str(f"residual {now.worst:.0e}, goal {goal:.0e}", refresh=False)
+        # Rounding in the row of a hub may keep a residual from falling any further.
+        last, stalls = now.worst, stalls + 1 if 0.7 * last < now.worst < _HUB_ROUNDING else 0
+        bar.set_postfix_str(f"residual {now.worst:.0e}, goal {now.goal:.0e}", refresh=False)
         bar.update()
 
-        if last is not None and (needed == size or amplifier.is_stuck(last, now)):
+        if (number > 0 and now.needed == size) or amplifier.is_stuck(now):
             # A random vector's squared length within an eigenspace is about its dimension.
-            same = (abs(values - values[wanted - 1]) <= 2 * EQUAL) & (errors < 1e-6)
-            lengths = weight_gradient(probes.double(), block).numpy()[:, same] ** 2
+            same = (abs(values - values[wanted - 1]) <= 2 * slack) & (errors < 1e-6)
+            lengths = (
+                weight_gradient(start[:, :8].double() / (2**16 / 12**0.5), block).numpy()[:, same]
+                ** 2
+            )
             return values[:wanted], None, int(lengths.sum(1).mean())
         amplifier.amplify(block, residuals, now)
-        last = now
-        del residuals
+        spare = residuals
     raise RuntimeError(
         f"The eigensolver did not converge on a component with {amplifier.nodes:,} nodes: very "
         "many of its lowest eigenvalues are nearly equal. Try a smaller k. If weights are tiny "
@@ -100,22 +110,49 @@ def _iterate(
     )
 
 
-def _rayleigh_ritz(matrix: Matrix, block: Tensor) -> tuple[ndarray, Tensor, Tensor, ndarray]:
+def _progress(
+    quota: Quota, values: ndarray, errors: ndarray, wanted: int, floor: float
+) -> Progress:
+    """What has to converge: the wanted vectors, and the next if it could yet prove wanted."""
+
+    def up_to(needed: int) -> Progress:
+        return Progress(
+            values, errors, needed, max(_ANGLE * (values[-1] - values[needed - 1]), floor)
+        )
+
+    now, slack = up_to(wanted), np.full(len(values), _slack(len(values)))
+    if wanted == len(values):
+        return now
+    short_of_cut = now.cut + 2 * slack[0] < quota.cut(values, slack)  # set by others, or by zero
+    # A vector of the last eigenspace with a trace of a higher mode has such a large residual.
+    mixed = (
+        quota.whole and now.worst <= now.goal and errors[wanted] > 0.3 * (values[wanted] - now.cut)
+    )
+    return up_to(wanted + 1) if short_of_cut or mixed else now
+
+
+def _rayleigh_ritz(
+    matrix: Matrix, block: Tensor, spare: Tensor | None, random: np.random.SFC64
+) -> tuple[ndarray, Tensor, Tensor, ndarray]:
     """The best eigenvalues and vectors within a block's span, their residuals and its lengths.
 
-    It overwrites the block.
+    It overwrites the block, and any spare one.
     """
-    spare = None
-    for _ in range(5):  # each pass orthonormalises columns that are independent to 1e-7
+    for attempt in range(8):  # each pass orthonormalises columns that are independent to 1e-7
         gram = weight_gradient(block, block)
-        scale = gram.diagonal().rsqrt()
+        scale = gram.diagonal().clamp(min=1e-300).rsqrt()
         squares, directions = torch.linalg.eigh(scale[:, None] * gram * scale)
         basis = scale[:, None] * directions * squares.clamp(min=1e-15).rsqrt()
         if squares[0] > 0.02:
             break
         block, spare = linear(block, basis.T, None, spare), block
+        # A mode that no value foretold can drown the others. Rounding noise would not do in their
+        # place, since it is alike on twin nodes.
+        if attempt > 0 and (lost := squares < 1e-9).any():
+            block[:, lost] = _drawn(random, len(block), len(lost))[:, : int(lost.sum())].double()
     spare = matrix.step(block, Update(), False, spare)
     values, rotation = torch.linalg.eigh(basis.T @ weight_gradient(block, spare) @ basis)
     vectors, squares = linear(block, (basis @ rotation).T, None, spare), torch.empty_like(values)
-    residuals = matrix.step(vectors, Update(term=vectors, coefficient=-values), False, block)
-    return values.numpy(), vectors, residuals, torch.linalg.vector_norm(residuals, dim=0).numpy()
+    update = Update(term=vectors, coefficient=-values, other=block, dot=squares)
+    residuals = matrix.step(vectors, update, False, block)
+    return values.numpy(), vectors, residuals, squares.sqrt().numpy()

@@ -20,22 +20,23 @@ _RISK = 1e-7  # of a start so nearly orthogonal to the eigenvector that a bound 
 _ARPACK_SEED = {"rng": 0} if "rng" in signature(eigs).parameters else {}
 
 
-def symmetric_radius(matrix: scipy.sparse.csr_array) -> float:
+def symmetric_radius(matrix: scipy.sparse.csr_array, definite: bool) -> float:
     """An upper bound within 1e-4, from the Lanczos recurrence.
 
     Its polynomials `p_j` are orthonormal on the start `v`, so any eigenpair has
     `⟨v, φ⟩² Σ p_j(λ)² ≤ 1`. Beyond their roots they grow, which bounds λ.
     """
-    nodes, (low, high) = matrix.shape[0], spectral_interval(matrix)
+    nodes, (low, high) = matrix.shape[0], spectral_interval(matrix, definite)
     bound = max(high, -low)
     if nodes <= _DENSE_NODES or bound == 0:
         return bound and float(
             torch.linalg.eigvalsh(torch.from_numpy(matrix.toarray())).abs().max()
         )
-    scaled = kernel_matrix(matrix / bound, torch.float64)
+    scaled = kernel_matrix(matrix, bound)
     vector = torch.from_numpy(np.random.default_rng(0).standard_normal((nodes, 1)))
     vector, previous, dot = vector / vector.norm(), None, vector.new_empty(1)
-    diagonal, beside = [], [0.0]
+    diagonal: list[float] = []
+    beside = [0.0]
     while True:
         for _ in range(10 + len(diagonal) // 5):
             update = Update(1.0, 0.0, -beside[-1], previous, other=vector, dot=dot)
@@ -51,7 +52,7 @@ def symmetric_radius(matrix: scipy.sparse.csr_array) -> float:
         ]
         tried = max(ends[1], -ends[0]) * (1 + _EXCESS)
         points = np.stack([tried, -tried])
-        older, newer, total = 0.0, np.ones_like(points), np.ones_like(points)
+        older, newer, total = 0 * points, np.ones_like(points), np.ones_like(points)
         with np.errstate(over="ignore", invalid="ignore"):
             for a, b, next_b in zip(diagonal, beside, beside[1:], strict=False):
                 older, newer = newer, ((points - a) * newer - b * older) / next_b

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from pyg_spectral.fourier.components import Components, nonzero_entries
-from pyg_spectral.fourier.eigenspaces import EQUAL, Quota, eigenspaces
+from pyg_spectral.fourier.components import Components, is_definite, nonzero_entries
+from pyg_spectral.fourier.eigenspaces import Quota, eigenspaces
 from pyg_spectral.fourier.iteration import DENSE_SHARE, block_size, lowest_modes
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.specs import Spec
@@ -16,6 +16,7 @@ from pyg_spectral.kernels.memory import require_memory
 
 DENSE_NODES = 400  # up to here a dense solve is the faster one
 _STACK_ELEMENTS = 1 << 22
+_ROUNDING = 2.0**-52
 
 
 class Stack(NamedTuple):
@@ -51,7 +52,7 @@ def solve(edges: Edges, spec: Spec, quota: Quota, dtype: torch.dtype) -> dict[st
     for number, last_turn in queue:
         try:
             rest = quota._replace(ceiling=quota.cut(*_all_values(stacks)))
-            stacks.append(_sparse_modes(parts, number, rest, real))
+            stacks.append(_sparse_modes(parts, number, rest, real, is_definite(edges)))
         except MemoryError:
             if last_turn or number == queue[-1][0]:
                 raise
@@ -67,16 +68,27 @@ def _require_dense(nodes: int, stored: float, k: int | None) -> None:
 
 
 def _dense_modes(parts: Components, first: int, stop: int, quota: Quota, real: np.dtype) -> Stack:
-    found = torch.linalg.eigh(torch.from_numpy(parts.dense(first, stop)))
-    values, vectors = found[0].numpy(), found[1].numpy()
-    slack = (EQUAL * abs(values).max(1, keepdims=True)).repeat(values.shape[1], 1)
-    modes = np.count_nonzero((values - slack <= quota.cut(values, slack)).any(0))
-    return Stack(first, values[:, :modes], slack[:, :modes], vectors[..., :modes].astype(real))
+    matrices = torch.from_numpy(parts.dense(first, stop))
+    found = torch.linalg.eigh(matrices)
+    values = found[0].numpy()
+    unit = _ROUNDING * abs(values).max(1, keepdims=True)
+    most = (64 + 8 * values.shape[-1]) * unit
+    modes = np.count_nonzero((values - most <= quota.cut(values, most)).any(0))
+    values, vectors, slack = values[:, :modes], found[1].numpy()[..., :modes], most.repeat(modes, 1)
+    values[:, :1] *= abs(values[:, :1]) > most  # rounding in a degree also moves the one zero
+    gaps = np.concatenate([abs(values), values[:, 1:] - values[:, :-1]], axis=1)
+    if ((gaps > 16 * unit) & (gaps <= most)).any():
+        # Residuals bound the errors, which on a star are a hundred times those on a path.
+        residuals = (matrices @ found[1][..., :modes]).numpy() - vectors * values[:, None]
+        slack = (16 + 2 * np.linalg.norm(residuals / unit[:, None].clip(min=1e-300), axis=1)) * unit
+    return Stack(first, values, slack, vectors.astype(real))
 
 
-def _sparse_modes(parts: Components, number: int, quota: Quota, real: np.dtype) -> Stack:
+def _sparse_modes(
+    parts: Components, number: int, quota: Quota, real: np.dtype, definite: bool
+) -> Stack:
     with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        found = lowest_modes(parts.sparse(number), quota)
+        found = lowest_modes(parts.sparse(number), quota, definite)
     if found is None:  # they are too many for an iteration to pay
         _require_dense(parts.sizes[number], 0, quota.k)
         return _dense_modes(parts, number, number + 1, quota, real)
@@ -106,7 +118,9 @@ def _merge(stacks: list[Stack], quota: Quota, real: np.dtype) -> dict[str, ndarr
     kept[order] = True
     for stack in stacks:
         keep = kept[start : start + stack.values.size].reshape(stack.values.shape)
-        owners.append(np.arange(stack.first, stack.first + len(keep)).repeat(keep.shape[1]))
+        owners.append(
+            np.arange(stack.first, stack.first + len(keep)).repeat(stack.values.shape[-1])
+        )
         mask = ... if keep.all() else np.broadcast_to(keep[:, None], stack.vectors.shape)
         vectors.append(stack.vectors[mask])
         start += keep.size

@@ -182,11 +182,12 @@ def graph_of_data(data: Data, weight_attr: str | None) -> tuple[Adj, Tensor | No
     """The edges of a `Data` object, from `edge_index` or else `adj_t`."""
     if isinstance(data, HeteroData):
         raise TypeError("'data' is a HeteroData. Pass data.to_homogeneous() or a single graph.")
-    if "edge_index" not in data and "adj_t" in data:
+    names = data.keys()
+    if "edge_index" not in names and "adj_t" in names:
         return data.adj_t, None
-    if "edge_index" not in data:
+    if "edge_index" not in names:
         raise ValueError("'data' has neither 'edge_index' nor 'adj_t'. Build its edges first.")
-    if weight_attr is not None and weight_attr in data:
+    if weight_attr in names:
         return data.edge_index, data[weight_attr]
     if weight_attr not in (None, "edge_weight"):
         raise ValueError(

@@ -15,7 +15,7 @@ _LEAST_ROWS, _MOST_PARTS = 192, 64
 def is_tall(x: Tensor, outputs: int) -> bool:
     size = x.numel()
     return (
-        x.dtype == torch.float32
+        x.dtype in (torch.float32, torch.float64)
         and size * max(outputs, 16) >= _LEAST_WORK
         and size >= _LEAST_ROWS * x.shape[-1]
         and outputs > 0

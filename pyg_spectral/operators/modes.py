@@ -40,7 +40,9 @@ def is_readable(tensor: Tensor) -> bool:
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
-    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
+    device = "cpu" if like.is_cpu else like.device.type  # which is quicker
+    is_on = not like.is_meta and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_on else nullcontext()
 
 
 def is_watched(*arguments: object) -> bool:

@@ -53,6 +53,6 @@ class AddFilterDiagonal(GraphTransform):
         return add_node_attr(data, diagonal.unsqueeze(-1).flatten(1), self.attr_name)
 
     def __repr__(self) -> str:
-        # A filter's repr leaves out most of its numbers, and a dataset must notice when they change.
+        # A filter's repr leaves out most of its numbers, but a dataset must notice a change.
         numbers = [t.tolist() for t in self.filter.state_dict().values()]
         return f"{super().__repr__()[:-1]}, numbers={crc32(repr(numbers).encode()):08x})"

@@ -5,7 +5,7 @@ import math
 import scipy.sparse
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.components import nonzero_entries
+from pyg_spectral.fourier.components import is_definite, nonzero_entries
 from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.specs import SenderLaplacian
@@ -46,13 +46,13 @@ class LambdaMax(GraphTransform):
 
     def forward(self, data: Data) -> Data:
         edges = self._edges(data)
-        positive = edges.edge_weight is None or bool((edges.edge_weight >= 0).all())
+        positive = is_definite(edges)
         symmetric = (positive or self.normalization != "rw") and not unbalanced(edges).any()
         # There, "rw" has the eigenvalues of "sym".
         normalization = "sym" if symmetric and self.normalization else self.normalization
         spec = SenderLaplacian(normalization, self.self_loops)
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
-        radius = (symmetric_radius if symmetric else directed_radius)(matrix) * _FLOAT32_ROOM
-        data[self.attr_name] = min(radius, spec.limit() if positive else math.inf)
+        radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
+        data[self.attr_name] = min(radius * _FLOAT32_ROOM, spec.limit() if positive else math.inf)
         return data

@@ -196,7 +196,7 @@ def test_the_diagonal_of_a_filter(name):
 def test_the_diagonal_of_a_truncated_basis_ignores_rotations():
     basis = Eigenbasis.from_graph(star(5), k=1, dtype=torch.float64)
     for filter in (filters.Heat(1.0), filters.Free(1, init=[1, 0.3])):
-        leaves = basis.diagonal(filter)[1:]
+        leaves = basis.diagonal(filter.double())[1:]
         assert_close(leaves, leaves.mean().expand(5))
     heat = filters.Heat([0.5, 2.0], learnable=True).double()
     assert torch.autograd.gradcheck(lambda _: basis.diagonal(heat), heat.t)

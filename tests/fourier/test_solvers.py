@@ -171,8 +171,25 @@ def test_gaussian_weights_that_all_but_disconnect_the_graph():
     assert_close(low.values, full.values[: low.num_modes])
 
 
-def test_an_eigenspace_that_fills_the_spectrum():
-    assert solved(star(500), 2).values.tolist() == pytest.approx([0] + [1] * 499)
+@pytest.mark.parametrize("leaves", [30, 500, 1500])
+def test_an_eigenspace_that_fills_the_spectrum(leaves):
+    assert solved(star(leaves), 2).values.tolist() == pytest.approx([0] + [1] * (leaves - 1))
+
+
+@pytest.mark.parametrize("leaves", [300, 50_000])
+def test_rounding_in_a_hubs_degree_leaves_the_null_space_alone(leaves):
+    index = torch.cat([star(leaves), path(100) + leaves], dim=1)
+    assert solved(index, 1, edge_weight=torch.ones(index.size(1)).double() / 10).rank.tolist() == [
+        0,
+        1,
+    ]
+
+
+def test_a_crowd_above_a_lone_low_mode_without_a_factor(monkeypatch):
+    choose("polynomial", monkeypatch)
+    basis = solved(zoo.path(500, virtual_node=True).edge_index, 4, normalization=None)
+    exact = 4 * (torch.arange(1, 5).double() * torch.pi / 1000).sin() ** 2
+    torch.testing.assert_close(basis.values[1:] - 1, exact, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("name", ["torus", "random"])
@@ -245,3 +262,16 @@ def test_real_graphs(name, modes, zeros, total, data_root, planetoid):
     lap = torch.sparse_coo_tensor(*normalize(index, self_loops=None, dtype=torch.float64))
     spectrum = torch.randn(modes, 1, dtype=torch.float64)
     assert_close(lap @ basis.igft(spectrum), basis.igft(basis.values[:, None] * spectrum))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("k", [0, 16])
+def test_twins_survive_a_mode_that_drowns_the_block(seed, k):
+    index = edges_of(nx.complete_bipartite_graph(5, 420) if seed % 2 else nx.windmill_graph(150, 4))
+    draws = torch.rand(451, 451, generator=torch.Generator().manual_seed(seed))
+    weight = torch.where(draws[index.min(0).values, index.max(0).values] < 0.05, -1.0, 1.0).double()
+    full, low = (
+        solved(index, count, edge_weight=weight, normalization=None) for count in (None, k)
+    )
+    cut = max([0.0, *full.values[full.rank == k].tolist()])
+    assert_close(low.values, full.values[full.values <= cut + 1e-10])

@@ -32,7 +32,7 @@ def test_in_a_batch_with_an_edgeless_graph():
     assert batch.lambda_max.tolist() == pytest.approx([3, 0])
     out = layer(batch.x, batch.edge_index, None, batch.batch, batch.lambda_max)
     each = [oracle.output(layer, g.x, g.edge_index, lambda_max=g.lambda_max) for g in graphs]
-    assert_close(out, torch.cat(each))
+    assert_close(out, torch.cat(each), 1e-6)  # a batch holds lambda_max in float32
 
 
 @pytest.mark.parametrize(("edges", "expected"), [(450, 2), (449, 1)], ids=["cycle", "path"])

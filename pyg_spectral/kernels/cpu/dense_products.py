@@ -60,6 +60,7 @@ _block_16, _block_32, _block_48, _block_64 = map(_block, (16, 32, 48, 64))
 def multiply(real: Any) -> Callable[..., None]:
     """Tasks share the rows, or else the depth, and then each has a result of its own."""
     itemsize = real().itemsize
+    most = 256 // itemsize  # columns whose six rows fit the registers
 
     def loop(begin: int, end: int, job: Any) -> None:
         tasks, width = job[TASKS], job[WIDTH]
@@ -83,10 +84,10 @@ def multiply(real: Any) -> Callable[..., None]:
                 )
                 for depth in range(low, high, stretch):
                     depths = depth, min(depth + stretch, high)
-                    for column in range(0, width, 64):
-                        if width - column > 48:
+                    for column in range(0, width, most):
+                        if most == 64 and width - column > 48:
                             _block_64(job, out, start, step, rows, depths, column, real)
-                        elif width - column > 32:
+                        elif most == 64 and width - column > 32:
                             _block_48(job, out, start, step, rows, depths, column, real)
                         elif width - column > 16:
                             _block_32(job, out, start, step, rows, depths, column, real)

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numpy import ndarray
 
+from pyg_spectral.kernels.cpu.inverse import LANES
 from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK
 from pyg_spectral.kernels.cpu.vectors import (
     as_float,
@@ -19,7 +21,20 @@ from pyg_spectral.kernels.cpu.vectors import (
 )
 
 F = FIRST_FIELD
-PANEL, LANES, _AHEAD = 16, 8, 16  # rows factorised at once, and columns solved at once
+_AHEAD = 8  # how many rows ahead the features are fetched
+
+
+@numba.njit(inline="always")
+def _row(work: Any, row: int) -> Any:
+    return load(work, row * LANES, (row + 1) * LANES, LANES)
+
+
+@numba.njit(inline="always")
+def _eliminate(work: Any, j: int, rows: Any, values: Any, first: int, stop: int) -> None:
+    known = _row(work, j)
+    for entry in range(first, stop):
+        updated = multiply_add(_row(work, rows[entry]), filled(values[entry], LANES), known)
+        store(work, rows[entry] * LANES, LANES, updated)
 
 
 def factorise(
@@ -32,8 +47,8 @@ def factorise(
     reached = np.empty(n + 1, np.int32)  # the columns that a panel touches, children first
     for k in range(n):
         place[order[k]] = k
-    for first in range(0, n, PANEL):
-        stop, top = min(first + PANEL, n), n
+    for first in range(0, n, LANES):
+        stop, top = min(first + LANES, n), n
         for k in range(first, stop):
             scratch[k, k - first] = -shift
             for at in range(ptr[order[k]], ptr[order[k] + 1]):
@@ -53,14 +68,8 @@ def factorise(
                 if scratch[j, k - first] != 0 and ends[j] < starts[j + 1]:
                     rows[ends[j]], values[ends[j]] = k, -scratch[j, k - first] / pivots[j]
                     ends[j] += 1
-            known = load(work, j * PANEL, n * PANEL, PANEL)
-            for entry in range(starts[j], ends[j]):
-                to = rows[entry] * PANEL
-                updated = multiply_add(
-                    load(work, to, to + PANEL, PANEL), filled(values[entry], PANEL), known
-                )
-                store(work, to, PANEL, updated)
-            store(work, j * PANEL, PANEL, filled(0.0, PANEL))
+            _eliminate(work, j, rows, values, starts[j], ends[j])
+            store(work, j * LANES, LANES, filled(0.0, LANES))
     for j in range(n):  # entries that cancelled or underflowed
         for entry in range(ends[j], starts[j + 1]):
             rows[entry], values[entry] = parent[j], 0.0
@@ -73,58 +82,41 @@ def step() -> Callable[..., None]:
     def loop(begin: int, end: int, job: Any) -> None:
         order, starts = pointer(job[F], np.int32), pointer(job[F + 1], np.int64)
         rows, values = pointer(job[F + 2], np.int32), pointer(job[F + 3], real)
-        pivots, x, out = (
-            pointer(job[F + 4], real),
-            pointer(job[F + 5], real),
-            pointer(job[F + 6], real),
-        )
-        previous, term = pointer(job[F + 7], real), pointer(job[F + 8], real)
-        n, width = job[F + 11], job[F + 12]
-        a, b, c = (
-            as_float(job[F + 13]),
-            filled(as_float(job[F + 14]), LANES),
-            filled(as_float(job[F + 15]), LANES),
-        )
-        zero = filled(0.0, LANES)
-        work = pointer(job[F + 10] + begin * n * LANES * 8, real)
-        for _ in range(width // LANES):
+        pivots, x = pointer(job[F + 4], real), pointer(job[F + 5], real)
+        out, previous = pointer(job[F + 6], real), pointer(job[F + 7], real)
+        term, n, width = pointer(job[F + 8], real), job[F + 11], job[F + 12]
+        work, size = pointer(job[F + 10] + begin * n * LANES * 8, real), n * width
+        a, b, c = as_float(job[F + 13]), as_float(job[F + 14]), as_float(job[F + 15])
+        zero = share = filled(0.0, LANES)
+        for _ in range(width):
             column = count_up(job, NEXT_TASK) * LANES
             if column >= width:
                 break
+            if job[F + 8]:
+                share = load(pointer(job[F + 9], real), column, width, LANES)
             for j in range(n):
-                prefetch(x, order[min(j + _AHEAD, n - 1)] * width + column)
-                at = order[j] * width + column
-                store(work, j * LANES, LANES, load(x, at, at + LANES, LANES))
+                for line in (0, 8):
+                    prefetch(x, order[min(j + 2 * _AHEAD, n - 1)] * width + column + line)
+                store(work, j * LANES, LANES, load(x, order[j] * width + column, size, LANES))
             for j in range(n):
-                known = load(work, j * LANES, (j + 1) * LANES, LANES)
-                for entry in range(starts[j], starts[j + 1]):
-                    to = rows[entry] * LANES
-                    summed = load(work, to, to + LANES, LANES)
-                    store(
-                        work, to, LANES, multiply_add(summed, filled(values[entry], LANES), known)
-                    )
+                _eliminate(work, j, rows, values, starts[j], starts[j + 1])
             for j in range(n - 1, -1, -1):
-                known = load(work, j * LANES, (j + 1) * LANES, LANES)
-                result, waiting = multiply_add(zero, filled(a / pivots[j], LANES), known), zero
+                result = multiply_add(zero, filled(a / pivots[j], LANES), _row(work, j))
                 for entry in range(starts[j + 1] - 1, starts[j] - 1, -1):
-                    to = rows[entry] * LANES
-                    known = load(work, to, to + LANES, LANES)
-                    result, waiting = (
-                        multiply_add(waiting, filled(values[entry], LANES), known),
-                        result,
+                    result = multiply_add(
+                        result, filled(values[entry], LANES), _row(work, rows[entry])
                     )
-                result = multiply_add(result, filled(1.0, LANES), waiting)
                 store(work, j * LANES, LANES, result)
                 at, later = order[j] * width + column, order[max(j - _AHEAD, 0)] * width + column
-                prefetch(x, later)
-                prefetch(out, later)
-                result = multiply_add(result, b, load(x, at, at + LANES, LANES))
+                for line in (later, later + 8):
+                    prefetch(x, line)
+                    prefetch(out, line)
+                    prefetch(term if job[F + 8] else x, line)
+                result = multiply_add(result, filled(b, LANES), load(x, at, size, LANES))
                 if job[F + 7]:
-                    result = multiply_add(result, c, load(previous, at, at + LANES, LANES))
+                    result = multiply_add(result, filled(c, LANES), load(previous, at, size, LANES))
                 if job[F + 8]:
-                    prefetch(term, later)
-                    share = load(pointer(job[F + 9], real), column, width, LANES)
-                    result = multiply_add(result, share, load(term, at, at + LANES, LANES))
-                store(out, at, LANES, result)
+                    result = multiply_add(result, share, load(term, at, size, LANES))
+                store(out, at, min(width - column, LANES), result)
 
     return loop

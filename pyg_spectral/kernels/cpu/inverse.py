@@ -9,11 +9,11 @@ from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.cpu.launch import compiled, jitted, launch
 from pyg_spectral.kernels.update import Update
 
+LANES = 16  # rows factorised at once, and columns solved at once
+
 
 class Inverse:
     """`(M − shift·I)⁻¹` in float64. It allocates its factor at the first `factorise`."""
-
-    dtype = torch.float64
 
     def __init__(self, matrix: scipy.sparse.csr_array, order: np.ndarray) -> None:
         self._matrix = (*_pattern(matrix), matrix.data)
@@ -23,34 +23,37 @@ class Inverse:
         self._starts = np.concatenate([[0], counts.cumsum()])
         self.entries, self.products = int(self._starts[-1]), float(counts @ (counts / 2))
         self.shift = float("nan")
+        self.below: int | None = None
+        self._work = torch.empty(0, dtype=torch.float64)
         self._factor: tuple[np.ndarray, ...] = ()
 
     @property
     def bytes(self) -> int:
         """The factor's, and those of scratch."""
-        return 12 * self.entries + 64 * len(self._order) * (3 + torch.get_num_threads())
+        return 12 * self.entries + 8 * LANES * len(self._order) * (1 + torch.get_num_threads())
 
     def factorise(self, shift: float) -> int | None:
         """Return how many eigenvalues lie below the shift, by Sylvester's law, unless singular."""
-        nodes, self.shift = len(self._order), shift
+        self.shift = shift
         if not self._factor:
             self._factor = self._starts, np.empty(self.entries, np.int32), np.empty(self.entries)
-            self._pivots = np.empty(nodes)
-        scratch = empty(torch.empty(0, dtype=self.dtype), nodes, 16).zero_().numpy()
+            self._pivots = np.empty(len(self._order))
+        scratch = self._scratch(1)[0].zero_().numpy()
         tree = self._order, self._parent
         jitted("factors.factorise")(self._matrix, shift, tree, self._factor, self._pivots, scratch)
         regular = np.isfinite(self._pivots).all() and self._pivots.all()
-        return int((self._pivots < 0).sum()) if regular else None
+        self.below = int((self._pivots < 0).sum()) if regular else None
+        return self.below
 
     def step(
         self, x: Tensor, update: Update, transposed: bool, out: Tensor | None = None
     ) -> Tensor:
-        """As `Matrix.step`, on a multiple of 8 columns. A term has a coefficient for each."""
+        """As `Matrix.step`. A term has a coefficient for each column, and `out` may be `x`."""
         a, b, c, previous, term, coefficient = update[:6]
         (nodes, width), out = x.shape, empty(x, *x.shape) if out is None else out
-        threads = min(width // 8, torch.get_num_threads())
+        threads = min(-(-width // LANES), torch.get_num_threads())
         arrays = self._order, *self._factor, self._pivots
-        tensors = x, out, previous if c else None, term, coefficient, empty(x, threads, nodes, 8)
+        tensors = x, out, previous if c else None, term, coefficient, self._scratch(threads)
         launch(
             compiled("factors.step"),
             threads,
@@ -60,6 +63,11 @@ class Inverse:
             numbers=(a, b, c),
         )
         return out
+
+    def _scratch(self, threads: int) -> Tensor:
+        if len(self._work) < threads:
+            self._work = empty(self._work, threads, len(self._order), LANES)
+        return self._work
 
 
 def sparse_order(matrix: scipy.sparse.csr_array, prices: tuple, budget: float) -> np.ndarray | None:

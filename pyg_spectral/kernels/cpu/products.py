@@ -94,7 +94,10 @@ def _tile(lanes: int) -> Any:
                 added, summed = multiply_add(summed, share, result), load(total, later, size, lanes)
                 store(total, at, count, added)
             if other:
-                dot = multiply_add(dot, result, load(pointer(other, real), at, size, lanes))
+                against = (
+                    result if other == job[OUT] else load(pointer(other, real), at, size, lanes)
+                )
+                dot = multiply_add(dot, result, against)
             store(out, at, count, result)
         if other:
             store(pointer(job[TASK_DOTS], real), task * width + column, count, dot)

@@ -8,6 +8,7 @@ nav:
   - migrating.md
   - graphs.md
   - filters.md
+  - laplacians.md
   - eigenbases.md
   - large-graphs.md
   - performance.md

@@ -126,6 +126,20 @@ def learned_weights(graphs: Graphs) -> Iterator[Target]:
     yield ratio(what, "Twitter", found["PyG"], found["ours"], least=5)
 
 
+def magnetic(graphs: Graphs) -> Iterator[Target]:
+    """Each pair of nodes keeps one direction, so that every entry is complex."""
+    for name, columns in (("Cora", 16), ("PubMed", 64), ("Twitter", 32)):
+        graph = graphs.get(name)
+        one_way = graph.edge_subgraph(graph.edge_index[0] < graph.edge_index[1])
+        x = features(graph, columns)
+        sides = {
+            label: on_edges(nn.FilterConv(columns, columns, filters.Chebyshev(10), q=q), x, edges)
+            for label, q, edges in (("magnetic", 0.1, one_way), ("real", None, graph))
+        }
+        what = f"`FilterConv` of degree 10 at {columns} columns, magnetic / real"
+        yield ratio(what, name, *race(sides, agree=False).values(), most=3)
+
+
 def compiled(graphs: Graphs) -> Iterator[Target]:
     layers = {
         "`GCNConv`": nn.GCNConv(64, 64),
@@ -186,7 +200,7 @@ def scaling(graphs: Graphs) -> Iterator[Target]:
 
 
 def report(graphs: Graphs) -> str:
-    groups = memory_and_batches, new_graphs, learned_weights, compiled, scaling
+    groups = memory_and_batches, new_graphs, learned_weights, magnetic, compiled, scaling
     return table(
         HEADER, [target.row() for group in tqdm(groups, leave=False) for target in group(graphs)]
     )

@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from sklearn.neighbors import kneighbors_graph
+from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.datasets import Planetoid
 from torch_geometric.transforms import NormalizeFeatures
-from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
+from torch_geometric.utils import dense_to_sparse, from_scipy_sparse_matrix, to_undirected
 
 CITATION_GRAPHS = "Cora", "CiteSeer", "PubMed"
 
@@ -46,6 +48,22 @@ def existing(path: Path) -> Path:
     if not path.exists():
         sys.exit(f"{path} is missing. docs/results.md says where to get it; then give --root.")
     return path
+
+
+def los_loop(root: Path) -> tuple[Tensor, Tensor, Tensor]:
+    """The sensors' edges and weights, and their speeds as `[times, sensors]`."""
+    raw = existing(root / "los_loop" / "raw")
+    adjacency = np.loadtxt(raw / "los_adj.csv", "f", delimiter=",")
+    speeds = np.loadtxt(raw / "los_speed.csv", "f", delimiter=",", skiprows=1)
+    return *dense_to_sparse(torch.from_numpy(adjacency)), torch.from_numpy(speeds)
+
+
+def read_mesh(path: Path) -> Data:
+    """An OBJ file of triangles. PyG's reader fails on trailing spaces."""
+    rows = [line.split() for line in path.read_text().splitlines()]
+    pos = [list(map(float, row[1:4])) for row in rows if row[:1] == ["v"]]
+    face = [[int(word.split("/")[0]) - 1 for word in row[1:]] for row in rows if row[:1] == ["f"]]
+    return Data(pos=torch.tensor(pos), face=torch.tensor(face).T)
 
 
 def mean_and_spread(values: Iterable[float], digits: int = 1) -> str:

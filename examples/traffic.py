@@ -4,16 +4,14 @@ import statistics
 import time
 from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.utils import dense_to_sparse
 
 from pyg_spectral import nn
 
-from common import existing, mean_and_spread, print_table
+from common import los_loop, mean_and_spread, print_table
 from study import Score, Settings, evaluate, task_parser
 
 HISTORY, HORIZON = 12, 3  # in steps of five minutes
@@ -69,11 +67,7 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
 parser = task_parser(__doc__, [], runs=3)
 parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
-raw = existing(args.root / "los_loop" / "raw")
-edge_index, edge_weight = dense_to_sparse(
-    torch.from_numpy(np.loadtxt(raw / "los_adj.csv", "f", delimiter=","))
-)
-speeds = torch.from_numpy(np.loadtxt(raw / "los_speed.csv", "f", delimiter=",", skiprows=1))
+edge_index, edge_weight, speeds = los_loop(args.root)
 train, validation, test = map(windows, speeds.tensor_split([len(speeds) * n // 10 for n in (7, 8)]))
 
 rows, seconds = [], {layer: [] for layer in LAYERS}

@@ -1,6 +1,7 @@
 """Spectral graph convolutions for PyTorch Geometric."""
 
 from pyg_spectral import filters, nn, transforms
+from pyg_spectral.evaluate.interpolate import interpolate
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.energy import dirichlet_energy, rayleigh_quotient
 from pyg_spectral.graph.graph import Graph
@@ -15,6 +16,7 @@ __all__ = [
     "convert",
     "dirichlet_energy",
     "filters",
+    "interpolate",
     "nn",
     "normalize",
     "rayleigh_quotient",

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_spectral._compat import COMPILED_PREFIX
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_shape, bank_size
 from pyg_spectral.fourier.basis import Eigenbasis
@@ -58,7 +59,8 @@ def response(
     A layer shows the polynomial that it evaluates, without its weight matrix. `GCNConv`
     shows $1 - \lambda$. `ChebConv` has no response apart from its weights, so it shows
     each output channel's gain, the length of that row of $\sum_k T_k W_k$. A layer that is
-    no function of a Laplacian, such as `GCNConv(normalize=False)`, is an error.
+    no function of a Laplacian, such as `GCNConv(normalize=False)`, is an error. The imaginary
+    part of a complex response is dashed.
 
     The axis covers the spectrum, which for a normalised Laplacian ends at 2. With
     `normalization=None` the end has to come from the filter, or from one of the next three.
@@ -94,9 +96,11 @@ def response(
         for number, member in enumerate(curves.cpu().chunk(members, dim=1)):
             style |= {"color": None, "alpha": max(member.size(1) ** -0.25, 0.2)}
             for channel, curve in enumerate(member.T):
-                (line,) = ax.plot(points.cpu(), curve, **style)
+                (line,) = ax.plot(points.cpu(), curve.real, **style)
                 line.set_label(name if name and number == channel == 0 else "_")
                 style["color"] = line.get_color()
+                if curve.is_complex():
+                    ax.plot(points.cpu(), curve.imag, **style)[0].set_linestyle("--")
     ax.set(
         xlabel="eigenvalue λ", ylabel="gain" if isinstance(source, ChebConv) else "response g(λ)"
     )
@@ -122,11 +126,8 @@ def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
         basis: The graph's basis.
         ax: The axes to draw into.
     """
-    squares = (
-        basis.gft(torch.as_tensor(x).to_dense().reshape(len(x), -1).to(basis.values))
-        .square()
-        .sum(1)
-    )
+    columns = torch.as_tensor(x).to_dense().reshape(len(x), -1).to(basis.values.device)
+    squares = basis.gft(as_type(columns, basis.values.dtype)).abs().square().sum(1)
     lengths = torch.zeros_like(squares).index_add_(0, basis.space, squares).sqrt()
     ax = _axes(ax)
     ax.stem(basis.values.cpu(), lengths[basis.space].cpu(), markerfmt=".", basefmt=" ")
@@ -136,21 +137,35 @@ def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
 
 @torch.no_grad()
 def signal(
-    x: Tensor, edge_index: GraphLike, *, pos: Tensor | None = None, ax: Axes | None = None
+    x: Tensor,
+    edge_index: GraphLike | None = None,
+    *,
+    pos: Tensor | None = None,
+    face: Tensor | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """One value for each node, drawn on the graph. Nodes where it is exactly zero are hollow.
+    """One value for each node, drawn on a graph or a mesh. Of a complex one it draws the size.
+
+    On a graph, nodes where it is exactly zero are hollow.
 
     Args:
         x: `[nodes]`.
         edge_index: The graph, in any format that `normalize` takes.
         pos: `[nodes, 2]`. By default, the graph's two smoothest modes, which suit a
             connected graph.
+        face: A mesh's triangles, `[3, triangles]`, to draw in place of the edges. With `pos` of
+            `[nodes, 3]`, the mesh is seen along its last axis, from above.
         ax: The axes to draw into.
     """
     x = torch.as_tensor(x)
     if x.numel() != len(x):
         raise ValueError(f"'x' has shape {list(x.shape)}. Pass one column, such as x[:, 0].")
-    x, index = x.flatten().float().cpu(), checked_edges(edge_index, None, len(x)).edge_index.cpu()
+    x = (x.abs() if x.is_complex() else x).flatten().float().cpu()
+    if face is not None and pos is not None:
+        return _on_mesh(x, torch.as_tensor(pos).cpu(), torch.as_tensor(face).cpu(), _axes(ax))
+    if edge_index is None or face is not None:
+        raise ValueError("Pass a graph's 'edge_index', or both 'pos' and 'face' of a mesh.")
+    index = checked_edges(edge_index, None, len(x)).edge_index.cpu()
     if pos is None:
         basis = Eigenbasis.from_graph(torch.cat([index, index.flip(0)], 1), num_nodes=len(x), k=2)
         pos = torch.cat([basis.vectors[:, basis.rank > 0], torch.zeros(len(x), 2)], dim=1)
@@ -170,7 +185,22 @@ def signal(
     dots = ax.scatter(
         xy[x != 0, 0], xy[x != 0, 1], s=size, c=x[x != 0], cmap="coolwarm", vmin=-top, vmax=top
     )
-    ax.figure.colorbar(dots, ax=ax, shrink=0.7)
+    return _framed(ax, dots)
+
+
+def _on_mesh(x: Tensor, pos: Tensor, face: Tensor, ax: Axes) -> Axes:
+    if face.shape[:-1] != (3,) or len(pos) != len(x):
+        raise ValueError(f"A mesh needs 'face' of [3, triangles], and 'pos' for {len(x)} nodes.")
+    nearest_last = face[:, pos[face, -1].sum(0).argsort()].T
+    top = float(x.abs().max()) or 1.0
+    scale = {"cmap": "viridis"} if x.min() >= 0 else {"cmap": "coolwarm", "vmin": -top, "vmax": top}
+    return _framed(
+        ax, ax.tripcolor(pos[:, 0], pos[:, 1], nearest_last, x, shading="gouraud", **scale)
+    )
+
+
+def _framed(ax: Axes, colours: Any) -> Axes:
+    ax.figure.colorbar(colours, ax=ax, shrink=0.7)
     ax.set_aspect("equal")
     ax.set_axis_off()
     return ax
@@ -179,15 +209,16 @@ def signal(
 def eigenvector(
     basis: Eigenbasis,
     mode: int,
-    edge_index: GraphLike,
+    edge_index: GraphLike | None = None,
     *,
     pos: Tensor | None = None,
+    face: Tensor | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The eigenvector of `basis.values[mode]`, drawn as by `signal`."""
     unit = torch.zeros_like(basis.values)
     unit[mode] = 1
-    ax = signal(basis.igft(unit), edge_index, pos=pos, ax=ax)
+    ax = signal(basis.igft(unit), edge_index, pos=pos, face=face, ax=ax)
     ax.set_title(f"λ = {basis.values[mode]:.3g}")
     return ax
 

@@ -48,6 +48,7 @@ class Case(NamedTuple):
     takes_weights: bool = True
     homogeneous: bool = True  # `f(x) = g(x) W + bias`, so that scaling x or W scales the first part
     matrices_are_weighted_edges: bool = True
+    signed: bool = False
 
     def layer(self, in_channels=3, out_channels=2, dtype=torch.float64, **kwargs):
         """With every parameter moved off its start, so that zeros hide nothing."""
@@ -57,7 +58,8 @@ class Case(NamedTuple):
         return layer
 
     def sample(self, **kwargs):
-        return messy(symmetric=self.undirected, weighted=self.takes_weights, **kwargs)
+        sample = messy(symmetric=self.undirected, weighted=self.takes_weights, **kwargs)
+        return sample._replace(edge_weight=sample.edge_weight - 0.9) if self.signed else sample
 
     def graph(self, sample):
         """The arguments that follow `x`."""
@@ -108,6 +110,18 @@ class SAGEConv(nn.SAGEConv):
 class GINConv(nn.GINConv):
     def forward(self, x, edge_index, edge_weight=None):
         return super().forward(x, edge_index)
+
+
+class Magnetic(FilterConv):
+    """With a real result, which the contract's tests can differentiate and compare."""
+
+    def forward(self, x, edge_index, edge_weight=None):
+        out = super().forward(x, edge_index, edge_weight)
+        return (out.real + 2 * out.imag).to(x.dtype)
+
+
+def with_filter(layer, make_filter, **options):
+    return lambda i, o, **kwargs: layer(i, o, make_filter(), **options, **kwargs)
 
 
 def label_propagation(**options):
@@ -163,6 +177,17 @@ VARIANTS = {
     "FilterConv at its own degree": Case(
         lambda i, o, **kwargs: FilterConv(i, o, filters.Tikhonov(0.5), **kwargs), 1e-4, True
     ),
+    "FilterConv magnetic": Case(with_filter(Magnetic, lambda: filters.Chebyshev(3), q=0.2)),
+    "FilterConv magnetic and signed, rw": Case(
+        with_filter(Magnetic, lambda: filters.GPR(2), q=0.25, signed=True, normalization="rw"),
+        signed=True,
+    ),
+    "FilterConv signed": Case(
+        with_filter(FilterConv, lambda: filters.Heat(0.5), signed=True, degree=10),
+        1e-7,
+        True,
+        signed=True,
+    ),
     "SGConv cached": composite(with_options(nn.SGConv, 2, cached=True, add_self_loops=False)),
     "MixHopConv of one power": composite(with_options(nn.MixHopConv, [1])),
     "GINConv with a learned eps": gin(train_eps=True),
@@ -191,4 +216,5 @@ def assert_close(actual, expected, error=0.0):
     tolerance = max(error, 1e-9) * max(
         1.0, float(expected.detach().abs().max()) if expected.numel() else 0
     )
-    torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=tolerance)
+    wide = (t.to(torch.promote_types(t.dtype, torch.float64)) for t in (actual, expected))
+    torch.testing.assert_close(*wide, rtol=0, atol=tolerance)

@@ -52,13 +52,13 @@ def messy(n=7, edges=9, weighted=True, symmetric=True, seed=0):
 
 
 @st.composite
-def samples(draw, symmetric=False, weighted=None):
+def samples(draw, symmetric=False, weighted=None, signed=False):
     n = draw(st.integers(0, 8))
     node = st.integers(0, max(n - 1, 0))
     pairs = draw(st.lists(st.tuples(node, node), max_size=20 if n else 0))
     weight = None
     if draw(st.booleans()) if weighted is None else weighted:
-        size = st.sampled_from([0.0, 0.25, 1.0, 1.5, 3.0])
+        size = st.sampled_from([0.0, 0.25, 1.0, 1.5, 3.0, *[-1.0, -2.0] * signed])
         weight = torch.tensor([draw(size) for _ in pairs], dtype=torch.float64)
     sample = Sample(torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T, weight, n)
     return sample.symmetric() if symmetric or draw(st.booleans()) else sample

@@ -33,8 +33,22 @@ def normalized(a, normalization, laplacian=True, degree=None):
     return torch.eye(len(a), dtype=a.dtype) - s if laplacian else s
 
 
-def laplacian(edge_index, edge_weight, n, normalization="sym", self_loops=1.0):
-    return normalized(adjacency(edge_index, edge_weight, n, self_loops), normalization)
+def phased(a, normalization, q=None, signed=False, mass=None, laplacian=True):
+    """The matrix of an adjacency that already has its loops."""
+    sizes = a.abs() if signed else a
+    if q is not None:
+        both = a.abs() + a.abs().T
+        tilt = (a.abs() - a.abs().T) / both.where(both != 0, 1.0)
+        a, sizes = (a + a.T) / 2 * torch.exp(2j * torch.pi * q * tilt), (sizes + sizes.T) / 2
+    degree = sizes.sum(1).to(a.dtype)
+    if mass is None or normalization is None:
+        return normalized(a, normalization, laplacian, degree)
+    divisor = mass[:, None] if normalization == "rw" else (mass[:, None] * mass).sqrt()
+    return (degree.diag() - a) / divisor
+
+
+def laplacian(edge_index, edge_weight, n, normalization="sym", self_loops=1.0, **options):
+    return phased(adjacency(edge_index, edge_weight, n, self_loops), normalization, **options)
 
 
 def chebyshev_terms(t, count):
@@ -138,7 +152,7 @@ def in_eigenbasis(filter, lap, x):
     else:
         gains = filter(values)
     members = as_bank(gains, filter).unbind(1)
-    return torch.cat([vectors @ (g * (vectors.T @ x)) for g in members], dim=-1)
+    return torch.cat([vectors @ (g * (vectors.mH @ x)) for g in members], dim=-1)
 
 
 def as_polynomial(filter, degree, lap, x):
@@ -170,10 +184,12 @@ def output(layer, x, edge_index, edge_weight=None, **kwargs):
             out = in_eigenbasis(layer.filter, laplacian(edge_index, edge_weight, n), x)
         else:
             a = adjacency(edge_index, edge_weight, n, layer.self_loops, layer.flow)
-            lap = normalized(a, layer.normalization)
+            lap = phased(a, layer.normalization, layer.q, layer.signed)
+            x = x.to(lap.dtype)
             if layer.filter.degree is None:
                 out = in_eigenbasis(layer.filter, lap, x)
             else:
                 out = as_polynomial(layer.filter, layer.filter.degree, lap, x)
     bias = getattr(layer, "bias", None)
+    out = out.real + 2 * out.imag if out.is_complex() else out  # as tests/cases.py joins them
     return out if bias is None else out + bias.double()

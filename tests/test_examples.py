@@ -26,6 +26,9 @@ RUNS = {
     "deep_filters": (["minesweeper"], f"{QUICK} --datasets Minesweeper", rf"PyG GCNConv{FIGURE}"),
     "heterophily": (["actor", "wisconsin"], QUICK + " --out {out}", rf"MLP{FIGURE}"),
     "proteins": (["PROTEINS"], f"{QUICK} --epochs 1", rf"PyG GCNConv{FIGURE}"),
+    "telegram": (["telegram"], f"{QUICK}", rf"Magnetic, q=0.25{FIGURE}"),
+    "mesh": (["meshes"], "--root {root} --out {out}", "mesh.png"),
+    "sensors": (["los_loop"], "--root {root} --runs 1", rf"interpolate{FIGURE}"),
     "traffic": (["los_loop"], f"{QUICK} --epochs 1 --windows 32", r"Last value .* \d\.\d+"),
 }
 

@@ -131,3 +131,14 @@ def test_errors(ax):
         plot.response(filters.Free(3), ax=ax)
     with pytest.raises(TypeError, match="convert"):
         plot.response(torch.nn.Linear(1, 1), ax=ax)
+
+
+def test_a_signal_on_a_mesh_and_complex_values():
+    pos = torch.tensor([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+    face, values = torch.combinations(torch.arange(4), 3).T, torch.tensor([3 + 4j, 1, 2j, 0])
+    (surface,) = plot.signal(values, pos=pos, face=face).collections
+    assert surface.get_array().tolist() == [5, 1, 2, 0]
+    with pytest.raises(ValueError, match="both 'pos' and 'face'"):
+        plot.signal(values, face=face)
+    real, imaginary = plot.response(filters.Function(lambda x: torch.exp(1j * x))).lines
+    assert (real.get_ydata()[0], imaginary.get_ydata()[0]) == (1, 0)

@@ -52,6 +52,19 @@ def test_eigenbases(dataset):
     assert torch.equal(stored.space, fresh.space) and torch.equal(stored.rank, fresh.rank)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("rw", {"normalization": "rw"}), ("magnetic", {"q": 0.2})]
+)
+def test_eigenbases_in_format_2(name, options):
+    """Two graphs with a mass after AddEigenbasis(3), under these names and options."""
+    torch.load(STORED / "dataset-2.pt", weights_only=True)
+    (dataset := InMemoryDataset()).load(STORED / "dataset-2.pt")
+    batch = Batch.from_data_list(list(map(AddEigenbasis(3, **options), dataset)))
+    stored, fresh = Eigenbasis.from_data(batch, name), Eigenbasis.from_data(batch)
+    assert_close(stored.values, fresh.values)
+    assert_close(stored.igft(stored.gft(batch.x)), fresh.igft(fresh.gft(batch.x)))
+
+
 def test_full_degrees(dataset):
     layer = LAYERS["GCNConv"].layer()
     for data in dataset:

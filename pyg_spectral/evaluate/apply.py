@@ -1,5 +1,6 @@
 """`apply`: the one evaluator."""
 
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -138,7 +139,8 @@ def _with_matrices(
 ) -> Tensor:
     dtype = working_dtype(x.dtype)
     # Where all the results together are narrow, one pass over `x` beats one for each term.
-    if x.layout == torch.strided and len(matrices) * matrices[0].size(0) > x.size(-1):
+    is_wide = len(matrices) * matrices[0].size(0) > x.size(-1)
+    if x.layout == torch.strided and is_wide and not matrices[0].is_complex():
         return _mixed(operator, expansion, Matrices(torch.stack(matrices)), as_type(x, dtype))
     wide, together = _precision(operator, expansion, x), multiply(torch.cat(matrices), x, x.dtype)
     parts = as_type(together, wide).chunk(len(matrices), dim=-1)
@@ -155,7 +157,7 @@ def _with_modules(
         operator.step,
         expansion.recurrence,
         lambda k, term: transform(lins[k], narrowed(term, dtype), x.dtype),
-        densified(x).to(_precision(operator, expansion, x)),
+        as_type(densified(x), _precision(operator, expansion, x)),
     )
     return narrowed(out, dtype)
 
@@ -165,24 +167,22 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
     whole = len(expansion.recurrence) > 0
     late = whole and torch.compiler.is_compiling() and operator.source.is_fixed()
     wide = x if late else as_type(x, _precision(operator, expansion, x))
-    product = operator.fixed(wide.dtype) if whole else None
+    product = operator.fixed(working_dtype(wide.dtype)) if whole else None
     if product is None:
         mixer = mixer._replace(values=mixer.values.to(wide.dtype))
         narrows = mixer.width(x.size(-1)) < x.size(-1)
         out = stepwise(
             operator.step,
             expansion.recurrence,
-            lambda k, term: mixer.mix(k, term).to(wide.dtype),  # whatever autocast made of it
+            lambda k, term: as_type(mixer.mix(k, term), wide.dtype),  # whatever autocast made
             wide,
             narrows,
         )
         return narrowed(out, x.dtype)
-    product = at_precision(product, expansion, x.dtype) if late else product
-    if x.dim() == 2:
-        return narrowed(series(product, expansion.recurrence, mixer, wide), x.dtype)
-    wide = wide.movedim(operator.node_dim, 0).contiguous()
-    out = series(product, expansion.recurrence, mixer, wide)
-    return narrowed(out.movedim(0, operator.node_dim), x.dtype)
+    product = at_precision(product, expansion, working_dtype(x.dtype)) if late else product
+    return narrowed(
+        operator.on_kernel(partial(series, product, expansion.recurrence, mixer), wide), x.dtype
+    )
 
 
 def _precision(operator: Operator, expansion: Expansion, x: Tensor) -> torch.dtype:

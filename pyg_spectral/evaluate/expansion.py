@@ -5,7 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepper
+from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.operators.base import Number
 
 
@@ -37,7 +39,7 @@ class Expansion(NamedTuple):
         coefficients = self.coefficients
         if coefficients is None:
             coefficients = torch.eye(len(self.recurrence) + 1)[-1]
-        coefficients = coefficients.to(eigenvalues)
+        coefficients = as_type(coefficients.to(eigenvalues.device), eigenvalues.dtype)
         t = self.scale * eigenvalues + self.shift
         t = t.reshape((*t.shape, *[1] * (coefficients.dim() - 1)))
         rows = coefficients.unbind()
@@ -50,7 +52,7 @@ ONE_HOP = Expansion(powers(1))
 
 def weighted_powers(shares: list[Number], like: Tensor) -> Expansion:
     """`Σ shares[k] · t^k`, run as it is written, for features `like` these."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
+    dtype = working_dtype(like.dtype)
     if isinstance(shares[0], Tensor):
         numbers = torch.stack([torch.as_tensor(share).reshape(()) for share in shares]).to(dtype)
     else:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pyg_spectral.evaluate.coefficients import Numbers
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepper, stepwise, triples
 from pyg_spectral.graph.checks import violated
 from pyg_spectral.graph.symmetry import scrambled
@@ -84,8 +85,8 @@ def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
     """A result in the type from which `precision` widened it."""
     if out.dtype == dtype:
         return out
-    narrow, message = out.to(dtype), f"The polynomial's result is too large for {dtype}"
-    if violated(narrow.isinf() & out.isfinite(), message):
+    narrow, message = as_type(out, dtype), f"The polynomial's result is too large for {dtype}"
+    if narrow.dtype != out.dtype and violated(narrow.isinf() & out.isfinite(), message):
         raise ValueError(
             f"{message}, since the spectrum is complex or lies outside the basis's interval. "
             "Lower the degree, or use filters.GPR, whose terms stay bounded on a directed graph."

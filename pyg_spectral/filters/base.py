@@ -30,7 +30,8 @@ class Filter(torch.nn.Module):
             a layer asks for it where the spectrum may be larger.
 
     Shapes:
-        `forward` takes the unscaled eigenvalues, `[...]`, and returns `[..., *shape]`.
+        `forward` takes the unscaled eigenvalues, `[...]`, and returns `[..., *shape]`, which may
+        be complex.
     """
 
     # Whether the response itself, and not only its approximation, depends on the interval.
@@ -117,8 +118,8 @@ class Filter(torch.nn.Module):
         return padded(project(self._checked, self.degree, end, device, exact=True), degree)
 
     def _checked(self, eigenvalues: Tensor) -> Tensor:
-        """The response, once it is known to be real, finite and of the declared shape."""
-        response = check_real(self(eigenvalues), f"The response of {type(self).__name__}")
+        """The response, once it is known to be finite and of the declared shape."""
+        response = self(eigenvalues)
         if response.shape[1:] != self.shape:
             raise ValueError(
                 f"{type(self).__name__} gives responses of shape {tuple(response.shape[1:])}, "
@@ -182,18 +183,13 @@ def check_channels(filter: Filter, channels: int) -> None:
         )
 
 
-def check_real(values: Tensor, what: str) -> Tensor:
-    if values.is_complex():
-        raise ValueError(
-            f"{what} is complex, but filters are real. Put its real and its imaginary part into "
-            "a filters.Bank, and join the two halves of the output with torch.complex."
-        )
-    return values
-
-
 def as_real(values: Any, name: str) -> Tensor:
     """Numbers in any form as a float64 tensor. torch would drop an imaginary part."""
-    check_real(torch.as_tensor(values), f"'{name}'")
+    if torch.as_tensor(values).is_complex():
+        raise ValueError(
+            f"'{name}' is complex, but a filter's own numbers are real. For a complex response, "
+            "use filters.Function, or put its two parts into a filters.Bank."
+        )
     return torch.as_tensor(values, dtype=torch.float64)
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_spectral._compat import parameters_of
-from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape, check_real
+from pyg_spectral.evaluate.linear import as_type
+from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import without_autocast
 
@@ -186,7 +187,7 @@ class BandPass(ClosedForm):
 class Function(Filter):
     r"""Any callable $f$ as a response: $g(\lambda) = f(\lambda)$.
 
-    The parameters of an `nn.Module` are learned.
+    The parameters of an `nn.Module` are learned. The response may be complex.
 
     Args:
         response: Maps a column of eigenvalues, `[count, 1]`, to `[count, 1]`, or to
@@ -219,7 +220,7 @@ class Function(Filter):
             break
         with without_autocast(column):
             values = torch.as_tensor(self.response(column))
-        values = check_real(values, "The response").to(eigenvalues)
+        values = as_type(values.to(eigenvalues.device), eigenvalues.dtype)
         if values.numel() != column.size(0) * math.prod(self.shape):
             raise ValueError(
                 f"The response maps {list(column.shape)} to {list(values.shape)}. It must give "

@@ -11,6 +11,7 @@ from torch import Tensor
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, stepper, terms
 from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.complex import split
 from pyg_spectral.operators.modes import is_watched, needs_plain_ops, without_autocast
 
 _LARGEST_MATRIX = 1 << 18  # beyond this many entries, a Fourier transform is faster
@@ -73,6 +74,8 @@ def nodes_and_ends(count: int, device: torch.device | None) -> Tensor:
 
 def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     """Chebyshev coefficients from a response at `chebyshev_nodes`."""
+    if samples.is_complex():
+        return torch.complex(*cosine_transform(split(samples, -1), degree).unbind(-1))
     count = int(samples.size(0))
     if count * degree <= _LARGEST_MATRIX:
         return combine(_cosines(count, degree, samples.device), samples)
@@ -107,12 +110,14 @@ def chebyshev_expansion(coefficients: Tensor, end: Number, real: bool = False) -
 
 
 def dual_frame(bank: Expansion, end: Number, precision: float) -> Expansion:
-    """The responses `p_b / Σ p²`, at the degree where their series fall below `precision`."""
+    """`conj(p_b) / Σ |p|²`, at the degree where their series fall below `precision`."""
     coefficients, least = bank.as_bank(), max(256, 4 * len(bank.recurrence))
     for count in (least, 4 * least, 16 * least):
         points = chebyshev_nodes(count, end, coefficients.device)
         responses = bank._replace(coefficients=coefficients).response(points)
-        dual = cosine_transform(responses / responses.square().sum(1, keepdim=True), count - 1)
+        dual = cosine_transform(
+            responses.conj() / (responses * responses.conj()).sum(1, True), count - 1
+        )
         sizes = dual.detach().abs().flatten(1).amax(1)
         # The transform's own rounding sets a floor just above float64's.
         needed = (~(sizes <= max(precision / 8, 1e-13) * sizes.max())).nonzero()

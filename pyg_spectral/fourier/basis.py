@@ -1,5 +1,6 @@
 """`Eigenbasis`: the graph Fourier transform of one graph or of a batch."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,46 +8,49 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.fourier import storage
 from pyg_spectral.fourier.blocks import Blocks
 from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.fourier.solve import solve
-from pyg_spectral.graph.checks import check_count, check_options
+from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.normalize import result_dtype
+from pyg_spectral.graph.phased import laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
-from pyg_spectral.graph.specs import Laplacian, Spec
+from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.kernels.memory import require_memory
+from pyg_spectral.operators.complex import on_columns
 
 
 class ModeGraph(NamedTuple):
     """A basis as a bipartite graph from nodes to modes: plain tensors, for export."""
 
     edge_index: Tensor  # [2, entries]: a node, then a mode
-    edge_weight: Tensor  # the entries of U
+    edge_weight: Tensor  # the entries of U. Where those of `gft` differ, they stand above them.
     values: Tensor
     rank: Tensor
     space: Tensor
 
 
-def basis_spec(k: int | None, normalization: str | None, self_loops: float | None) -> Spec:
-    check_options(normalization, self_loops)
+def basis_spec(
+    k: int | None,
+    normalization: str | None,
+    self_loops: float | None,
+    q: float | None,
+    signed: bool,
+) -> Laplacian:
     if k is not None:
         check_count("k", k)
-    if normalization == "rw":
-        raise ValueError(
-            "An orthonormal eigenbasis needs a symmetric Laplacian, which normalization='rw' does "
-            "not give. Use 'sym', which has the same eigenvalues, or None."
-        )
-    return Laplacian(normalization, self_loops)
+    return laplacian_spec(normalization, self_loops, q, signed)
 
 
 @torch.compiler.disable
 @torch.inference_mode(False)
 def compute(
-    edges: Edges, spec: Spec, quota: Quota, dtype: torch.dtype, weight_attr: str | None
+    edges: Edges, spec: Laplacian, quota: Quota, dtype: torch.dtype, weight_attr: str | None
 ) -> storage.Stored:
     if edges.full_degree is not None:
         raise ValueError("A sampled Graph has no eigenbasis of its own. Pass the full graph.")
@@ -58,7 +62,9 @@ def compute(
 class Eigenbasis:
     r"""Eigenvalues and orthonormal eigenvectors of a Laplacian: $L U = U \Lambda$.
 
-    Build one with `from_graph` or `from_data`. In a batch, modes follow graph by graph.
+    Build one with `from_graph` or `from_data`. In a batch, modes follow graph by graph. Under
+    `"rw"` the vectors are orthonormal under the mass or degree $M$, so that $U^H M U = I$.
+    Otherwise $M = I$. With `q` they are complex.
 
     Attributes:
         values: The eigenvalues, ascending within each graph.
@@ -89,7 +95,9 @@ class Eigenbasis:
         )
         offsets = components.cumsum() - components
         blocks = component + offsets.repeat(nodes), mode_component + offsets[batch]
-        self._blocks = Blocks(stored["vectors"], *blocks, int(components.sum()))
+        vectors, self._mass = stored["vectors"], stored.get("mass")
+        parts = [vectors.real, vectors.imag] if vectors.is_complex() else [vectors]
+        self._parts = [Blocks(p.contiguous(), *blocks, int(components.sum())) for p in parts]
 
     @classmethod
     def from_graph(
@@ -101,9 +109,11 @@ class Eigenbasis:
         k: int | None = None,
         normalization: str | None = "sym",
         self_loops: float | None = 1.0,
+        q: float | None = None,
+        signed: bool = False,
         dtype: torch.dtype | None = None,
     ) -> "Eigenbasis":
-        """Solve for the basis of an undirected graph. No gradient reaches the weights.
+        """Solve for a graph's basis. A directed one needs `q`. No gradient reaches the weights.
 
         Args:
             edge_index: The graph, in any format that `normalize` takes.
@@ -111,11 +121,13 @@ class Eigenbasis:
             num_nodes: The number of nodes. By default it is read from the edges.
             k: How many modes to keep beyond the null space; `None` keeps all. An
                 eigenspace at the cut is kept whole, so there may be more.
-            normalization: `"sym"` or `None`.
+            normalization: As in `normalize`.
             self_loops: As in `normalize`.
+            q: As in `normalize`.
+            signed: As in `normalize`.
             dtype: float32 or float64, for the result. The solve is always in float64.
         """
-        spec = basis_spec(k, normalization, self_loops)
+        spec = basis_spec(k, normalization, self_loops, q, signed)
         edges = checked_edges(edge_index, edge_weight, num_nodes)
         return cls(compute(edges, spec, Quota(k), result_dtype(dtype, edges.edge_weight), None))
 
@@ -126,7 +138,7 @@ class Eigenbasis:
 
     @property
     def num_nodes(self) -> int:
-        return self._blocks.shape[0]
+        return self._parts[0].shape[0]
 
     @property
     def num_modes(self) -> int:
@@ -137,12 +149,12 @@ class Eigenbasis:
         """`U` as a new dense `[nodes, modes]` matrix. The transforms do not need it."""
         shape = self.num_nodes, self.num_modes
         what, fix = f"A dense {shape[0]:,} × {shape[1]:,} matrix", "Use gft and igft instead."
-        require_memory(shape[0] * shape[1] * self.values.element_size(), what, fix)
-        node, mode, value = self._blocks.entries()
+        require_memory(shape[0] * shape[1] * self._stored["vectors"].element_size(), what, fix)
+        node, mode, value = self._entries()
         return value.new_zeros(shape).index_put_((node, mode), value)
 
     def gft(self, x: Tensor, dim: int = -2) -> Tensor:
-        """`Uᵀ x`: from `[..., nodes, F]` to `[..., modes, F]`, or from `[nodes]` to `[modes]`."""
+        """`Uᴴ M x`: from `[..., nodes, F]` to `[..., modes, F]`, or from `[nodes]` to `[modes]`."""
         return self._transform(x, dim, transposed=True)
 
     def igft(self, spectrum: Tensor, dim: int = -2) -> Tensor:
@@ -152,22 +164,38 @@ class Eigenbasis:
     def _transform(self, x: Tensor, dim: int, transposed: bool) -> Tensor:
         dim = 0 if x.dim() == 1 else dim
         size, name = (self.num_nodes, "nodes") if transposed else (self.num_modes, "modes")
-        if x.size(dim) != size or not x.is_floating_point() or x.device != self.values.device:
+        if (
+            x.size(dim) != size
+            or not (x.is_floating_point() or x.is_complex())
+            or x.device != self.values.device
+        ):
             raise ValueError(
                 f"The basis has {size} {name} on {self.values.device}, but the signal has shape "
                 f"{list(x.shape)} and type {x.dtype}, on {x.device}. Pass a floating-point signal "
                 f"of this graph, with its {name} along dimension {dim}."
             )
-        if x.dim() == 2 and dim in (0, -2) and x.dtype == working_dtype(x.dtype):
-            return self._blocks.multiply(densified(x), transposed).contiguous()
-        moved = densified(x).movedim(dim, 0).to(working_dtype(x.dtype))
-        out = self._blocks.multiply(moved.unsqueeze(-1).flatten(1), transposed)
-        return out.view(out.size(0), *moved.shape[1:]).movedim(0, dim).to(x.dtype).contiguous()
+        wide = as_type(densified(x), working_dtype(x.dtype))
+        if x.dim() == 2 and dim in (0, -2):
+            return as_type(self._multiply(wide, transposed), x.dtype).contiguous()
+        moved = wide.movedim(dim, 0)
+        out = self._multiply(moved.unsqueeze(-1).flatten(1), transposed)
+        out = out.reshape(out.size(0), *moved.shape[1:]).movedim(0, dim)
+        return as_type(out, x.dtype).contiguous()
+
+    def _multiply(self, x: Tensor, transposed: bool) -> Tensor:
+        if transposed and self._mass is not None:
+            x = x * self._mass.to(working_dtype(x.dtype))[:, None]
+        out = [on_columns(partial(part.multiply, transposed=transposed), x) for part in self._parts]
+        return out[0] if len(out) == 1 else out[0] + (-1j if transposed else 1j) * out[1]
+
+    def _entries(self) -> tuple[Tensor, Tensor, Tensor]:
+        (node, mode, value), *imaginary = (part.entries() for part in self._parts)
+        return node, mode, torch.complex(value, imaginary[0][2]) if imaginary else value
 
     def diagonal(self, filter: Any) -> Tensor:
         """`Σ_k g(λ_k) |φ_k(i)|²` for each node `i`, as `[nodes, *filter.shape]`.
 
-        This is the diagonal of `g(L)`, over the modes that were kept. No sign or rotation of
+        This is the diagonal of `g(L) M⁻¹`, over the modes that were kept. No sign or rotation of
         the eigenvectors changes it, and it is differentiable in the filter. With
         `filters.Heat` it is the heat kernel signature.
         """
@@ -176,7 +204,7 @@ class Eigenbasis:
                 f"'filter' is {filter!r}. Pass an instance from pyg_spectral.filters, and wrap a "
                 "plain callable in filters.Function."
             )
-        squares = self._stored["vectors"].square()
+        squares = self._stored["vectors"].abs().square()
         return Eigenbasis(self._stored | {"vectors": squares}).igft(filter._at_modes(self), 0)
 
     def mode_graph(self) -> ModeGraph:
@@ -184,7 +212,11 @@ class Eigenbasis:
 
         Use it as the input of an exported or traced model.
         """
-        node, mode, value = self._blocks.entries()
+        node, mode, value = self._entries()
+        if value.is_complex() or self._mass is not None:
+            value = torch.stack(
+                [value.conj() * (1 if self._mass is None else self._mass[node]), value]
+            )
         return ModeGraph(torch.stack([node, mode]), value, self.values, self.rank, self.space)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Eigenbasis":

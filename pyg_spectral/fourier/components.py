@@ -14,15 +14,17 @@ from pyg_spectral.kernels.matrix import Matrix, Pattern
 
 def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray, ndarray, ndarray]:
     """Rows, columns and values, which may repeat. `symmetric` evens out rounded weights."""
-    index, weight, nodes = edges.edge_index.cpu().long().contiguous(), *edges[1:3]
-    weight = None if weight is None else weight.detach().cpu().double()
+    index, nodes = edges.edge_index.cpu().long().contiguous(), edges.num_nodes
+    weight, mass = (
+        t if t is None else t.detach().cpu().double() for t in (edges.edge_weight, edges.mass)
+    )
     if symmetric and weight is not None:
         index, weight = torch.cat([index, index.flip(0)], dim=1), (weight / 2).repeat(2)
-    edges = Edges(index, weight, nodes)
+    edges = Edges(index, weight, nodes, None, mass)
     found = compiled_values(spec, edges, False, False, (1.0, 0.0), torch.float64)
     values = (GraphMatrix(edges, spec).values(torch.float64) if found is None else found).numpy()
     (kept,), diagonal = values.nonzero(), np.arange(nodes)
-    col, row = (np.concatenate([ends, diagonal])[kept] for ends in index.numpy())
+    col, row = (np.concatenate([ends, diagonal])[kept] for ends in spec.positions(index).numpy())
     return row, col, values[kept]
 
 
@@ -66,8 +68,9 @@ class Components:
         row, col, values = (part[starts[0] : starts[-1]] for part in self._entries)
         if stop - first > 1:
             row = row + size * np.arange(stop - first).repeat(np.diff(starts))
-        flat = np.bincount(row * size + col, values, (stop - first) * size**2)
-        return flat.astype(float, copy=False).reshape(-1, size, size)
+        flat = np.zeros((stop - first) * size**2, values.dtype)
+        np.add.at(flat, row * size + col, values)
+        return flat.reshape(-1, size, size)
 
     def sparse(self, number: int) -> scipy.sparse.csr_array:
         row, col, values = (

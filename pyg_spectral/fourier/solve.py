@@ -1,5 +1,6 @@
 """The lowest modes of a Laplacian, in float64, one connected component at a time."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy import ndarray
 
 from pyg_spectral.fourier.components import Components, is_definite, nonzero_entries
 from pyg_spectral.fourier.eigenspaces import Quota, eigenspaces
+from pyg_spectral.fourier.hermitian import lowest_complex_modes
 from pyg_spectral.fourier.iteration import DENSE_SHARE, block_size, lowest_modes
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.specs import Spec
+from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import check_symmetric
 from pyg_spectral.kernels.memory import require_memory
 
@@ -28,23 +30,32 @@ class Stack(NamedTuple):
     vectors: ndarray  # [components, nodes, modes]
 
 
-def solve(edges: Edges, spec: Spec, quota: Quota, dtype: torch.dtype) -> dict[str, ndarray]:
+def solve(edges: Edges, spec: Laplacian, quota: Quota, dtype: torch.dtype) -> dict[str, ndarray]:
     """One graph's basis, in the arrays that `storage` describes."""
-    check_symmetric(edges, "An eigenbasis")
-    parts = Components(*nonzero_entries(edges, spec, True), edges.num_nodes)
-    sizes, k, real = parts.sizes, quota.k, np.dtype(f"f{dtype.itemsize}")
+    if spec.normalization == "rw":  # whose vectors are those of "sym", over the root of the mass
+        modes = solve(edges, replace(spec, normalization="sym"), quota, dtype)
+        mass, component = spec.degree(edges).cpu().numpy(), modes["component"]
+        nodes = component.argsort(kind="stable")
+        widths = np.bincount(modes["mode_component"], minlength=len(nodes))[component[nodes]]
+        modes["vectors"] *= (mass[nodes] ** -0.5).repeat(widths)
+        return modes | {"mass": mass.astype(modes["values"].dtype)}
+    if not spec.is_complex:
+        check_symmetric(edges, "An eigenbasis")
+    parts = Components(*nonzero_entries(edges, spec, not spec.is_complex), edges.num_nodes)
+    sizes, k = parts.sizes, quota.k
+    stored = np.dtype(f"c{2 * dtype.itemsize}" if spec.is_complex else f"f{dtype.itemsize}")
     dense = len(sizes)
     if k is not None:
         dense = sizes.searchsorted(max(DENSE_NODES, DENSE_SHARE * block_size(k + 1)), "right")
     if dense:
         kept = sizes[:dense] @ np.minimum(sizes[:dense], np.inf if k is None else k + 1)
-        _require_dense(sizes[dense - 1], 2 * real.itemsize * kept, k)
+        _require_dense(sizes[dense - 1], kept, k, stored)
 
-    stacks, first = [Stack(0, np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0, 0), real))], 0
+    stacks, first = [Stack(0, np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0, 0), stored))], 0
     while first < dense:
         most = first + max(1, _STACK_ELEMENTS // sizes[first] ** 2)
         stop = min(sizes.searchsorted(sizes[first], "right"), most)
-        stacks.append(_dense_modes(parts, first, stop, quota, real))
+        stacks.append(_dense_modes(parts, first, stop, quota, stored))
         first = stop
 
     # An eigenspace too large to hold may yet fall beyond the cut, so it gets a second turn.
@@ -52,22 +63,25 @@ def solve(edges: Edges, spec: Spec, quota: Quota, dtype: torch.dtype) -> dict[st
     for number, last_turn in queue:
         try:
             rest = quota._replace(ceiling=quota.cut(*_all_values(stacks)))
-            stacks.append(_sparse_modes(parts, number, rest, real, is_definite(edges)))
+            stacks.append(
+                _sparse_modes(parts, number, rest, stored, spec.takes_signs or is_definite(edges))
+            )
         except MemoryError:
             if last_turn or number == queue[-1][0]:
                 raise
             queue.append((number, True))
     stacks.sort(key=lambda stack: stack.first)
-    return {"component": parts.of_node, **_merge(stacks, quota, real)}
+    return {"component": parts.of_node, **_merge(stacks, quota, stored)}
 
 
-def _require_dense(nodes: int, stored: float, k: int | None) -> None:
+def _require_dense(nodes: int, kept: float, k: int | None, stored: np.dtype) -> None:
     fix = "Pass k, such as k=64, for the lowest modes only." if k is None else "Choose a smaller k."
     what = f"A dense eigenbasis, of components with up to {nodes:,} nodes,"
-    require_memory(4 * 8 * float(nodes) ** 2 + stored, what, fix)
+    working = 4 * np.promote_types(stored, float).itemsize * float(nodes) ** 2
+    require_memory(working + 2 * stored.itemsize * kept, what, fix)
 
 
-def _dense_modes(parts: Components, first: int, stop: int, quota: Quota, real: np.dtype) -> Stack:
+def _dense_modes(parts: Components, first: int, stop: int, quota: Quota, stored: np.dtype) -> Stack:
     matrices = torch.from_numpy(parts.dense(first, stop))
     found = torch.linalg.eigh(matrices)
     values = found[0].numpy()
@@ -81,19 +95,20 @@ def _dense_modes(parts: Components, first: int, stop: int, quota: Quota, real: n
         # Residuals bound the errors, which on a star are a hundred times those on a path.
         residuals = (matrices @ found[1][..., :modes]).numpy() - vectors * values[:, None]
         slack = (16 + 2 * np.linalg.norm(residuals / unit[:, None].clip(min=1e-300), axis=1)) * unit
-    return Stack(first, values, slack, vectors.astype(real))
+    return Stack(first, values, slack, vectors.astype(stored))
 
 
 def _sparse_modes(
-    parts: Components, number: int, quota: Quota, real: np.dtype, definite: bool
+    parts: Components, number: int, quota: Quota, stored: np.dtype, definite: bool
 ) -> Stack:
     with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        found = lowest_modes(parts.sparse(number), quota, definite)
+        solver = lowest_complex_modes if stored.kind == "c" else lowest_modes
+        found = solver(parts.sparse(number), quota, definite)
     if found is None:  # they are too many for an iteration to pay
-        _require_dense(parts.sizes[number], 0, quota.k)
-        return _dense_modes(parts, number, number + 1, quota, real)
+        _require_dense(parts.sizes[number], 0, quota.k, stored)
+        return _dense_modes(parts, number, number + 1, quota, stored)
     values, slack, vectors = found
-    return Stack(number, values[None], slack[None], vectors[None].astype(real))
+    return Stack(number, values[None], slack[None], vectors[None].astype(stored))
 
 
 def _all_values(stacks: list[Stack]) -> tuple[ndarray, ndarray]:
@@ -101,7 +116,7 @@ def _all_values(stacks: list[Stack]) -> tuple[ndarray, ndarray]:
     return values, np.concatenate([stack.slack for stack in stacks], axis=None)
 
 
-def _merge(stacks: list[Stack], quota: Quota, real: np.dtype) -> dict[str, ndarray]:
+def _merge(stacks: list[Stack], quota: Quota, stored: np.dtype) -> dict[str, ndarray]:
     """Keep the graph's lowest modes, and number their eigenspaces."""
     values, slack = _all_values(stacks)
     beyond_null = abs(values) > slack
@@ -125,7 +140,7 @@ def _merge(stacks: list[Stack], quota: Quota, real: np.dtype) -> dict[str, ndarr
         vectors.append(stack.vectors[mask])
         start += keep.size
     return {
-        "values": values.astype(real),
+        "values": values.astype(np.finfo(stored).dtype),
         "space": space,
         "mode_component": np.concatenate(owners)[order],
         "vectors": np.concatenate(vectors, axis=None),

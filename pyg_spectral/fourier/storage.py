@@ -10,6 +10,11 @@ Format 1, for one graph:
     mode_component  [modes]  the component on which each mode is not zero
     vectors         [*]      each component's nodes × modes block, row by row
 
+Format 2 is written only where a reader of format 1 would go wrong. Its vectors may be complex, its
+fingerprint covers any `lumped_mass`, and under "rw" it has one more tensor:
+
+    mass            [nodes]  the mass or degree under which the vectors are orthonormal
+
 PyG slices and merges tensors that happen to be as long as the nodes or edges, but leaves
 a dictionary alone. No key may contain "index" or "batch", which PyG would offset.
 """
@@ -22,17 +27,19 @@ from torch_geometric.data import Data
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.fingerprint import fingerprints
 from pyg_spectral.graph.formats import graph_of_data
+from pyg_spectral.graph.mass import with_stored_mass
 from pyg_spectral.graph.prepare import checked_edges
 
-FORMAT = 1
+FORMAT = 2
 Stored = dict[str, Tensor]
 
 
 def packed(modes: dict[str, np.ndarray], edges: Edges, weight_attr: str | None) -> Stored:
     sizes = [edges.num_nodes, modes["component"].max(initial=-1) + 1, len(modes["values"])]
     (fingerprint,) = fingerprints(edges, np.array([edges.num_nodes]))
+    plain = edges.mass is None and "mass" not in modes and np.isrealobj(modes["vectors"])
     arrays = {
-        "header": np.array([[FORMAT, *sizes, fingerprint]], np.int64),
+        "header": np.array([[1 if plain else FORMAT, *sizes, fingerprint]], np.int64),
         "weight_attr": np.array([list((weight_attr or "").encode())], np.uint8),
         **modes,
     }
@@ -50,14 +57,14 @@ def read(data: Data, attr_name: str) -> Stored:
             "load the dataset once with force_reload=True."
         )
     header = stored["header"].cpu().numpy()
-    if (header[:, 0] != FORMAT).any():
+    if (header[:, 0] > FORMAT).any():
         raise ValueError(
             f"The eigenbasis was stored in format {header[:, 0].max()}, and this version reads "
-            f"format {FORMAT}. Upgrade pyg_spectral, or apply AddEigenbasis again."
+            f"formats up to {FORMAT}. Upgrade pyg_spectral, or apply AddEigenbasis again."
         )
     weight_attr = bytes(stored["weight_attr"][0].tolist()).decode() or None
     edges = checked_edges(*graph_of_data(data, weight_attr), data.num_nodes)
-    nodes = header[:, 1]
+    edges, nodes = with_stored_mass(edges, data) if header[:, 0].max() > 1 else edges, header[:, 1]
     if nodes.sum() != edges.num_nodes or (fingerprints(edges, nodes) != header[:, 4]).any():
         raise ValueError(
             "The graph has been sliced, permuted, rewired or reweighted since its eigenbasis was "

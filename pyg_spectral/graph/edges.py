@@ -10,6 +10,7 @@ class Edges(NamedTuple):
     edge_weight: Tensor | None
     num_nodes: int
     full_degree: Tensor | None = None  # set when the edges are a sample of a larger graph
+    mass: Tensor | None = None  # which normalises in place of the degree
 
     def flipped(self) -> "Edges":
         """Every edge turned around, in the same order."""
@@ -18,7 +19,7 @@ class Edges(NamedTuple):
                 "A sampled graph holds the edges into its nodes, which flow='target_to_source' "
                 "would not follow. Use the default flow: the full graph is undirected."
             )
-        return Edges(self.edge_index.flip(0), self.edge_weight, self.num_nodes)
+        return self._replace(edge_index=self.edge_index.flip(0))
 
     def is_loop(self) -> Tensor:
         return self.edge_index[0] == self.edge_index[1]

@@ -17,8 +17,8 @@ class Entries(NamedTuple):
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Sums run in at least float32."""
-    return dtype if dtype == torch.float32 else torch.promote_types(dtype, torch.float32)
+    """The real type of sums, which run in at least float32."""
+    return torch.float64 if dtype == torch.float64 or dtype == torch.complex128 else torch.float32  # noqa: SIM109
 
 
 def sum_at(index: Tensor, values: Tensor, size: int) -> Tensor:
@@ -103,7 +103,8 @@ def _check_degree(degree: Tensor, normalization: str) -> None:
         found = readable(degree)
         raise ValueError(
             f"{message}: the weights at node {int(found.argmin())} sum to {float(found.min())}. "
-            "Pass non-negative weights: edge_weight.abs() keeps their sizes and drops their signs."
+            "Pass signed=True, to a filter layer or an eigenbasis, or non-negative weights: "
+            "edge_weight.abs() keeps their sizes and drops their signs."
         )
 
 

@@ -24,9 +24,19 @@ def read_features(x: object, node_dim: int) -> Tensor:
             "features along the last. For a single feature, pass x.unsqueeze(-1)."
         )
     if not x.is_floating_point():
-        fix = "torch.view_as_real(x).flatten(-2)" if x.is_complex() else "x.float()"
-        raise ValueError(f"'x' must be of a real floating-point type, not {x.dtype}. Pass {fix}.")
+        if x.dtype not in (torch.complex64, torch.complex128):
+            fix = "x.cfloat()" if x.is_complex() else "x.float()"
+            raise ValueError(f"'x' must be of a floating-point type, not {x.dtype}. Pass {fix}.")
+        return densified(x)
     return x if x.layout == torch.strided or (x.dim() == 2 and is_matrix(x)) else x.to_dense()
+
+
+def require_real(x: Tensor, cause: str, fix: str = "") -> None:
+    if x.is_complex():
+        raise ValueError(
+            f"'x' is complex, but {cause}. Pass torch.view_as_real(x).flatten(-2), which has its "
+            f"parts as twice the columns{fix}."
+        )
 
 
 def densified(x: Tensor) -> Tensor:

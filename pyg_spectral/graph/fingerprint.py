@@ -1,6 +1,7 @@
 """Recognise the graph that something was computed from. Stored files depend on this hash."""
 
 import numpy as np
+import torch
 
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.kernels.cpu.launch import jitted
@@ -12,6 +13,8 @@ def fingerprints(edges: Edges, nodes: np.ndarray) -> np.ndarray:
     if edges.edge_weight is not None:
         weight = edges.edge_weight.detach().float().cpu().contiguous().numpy()
     graph, starts = np.arange(len(nodes)).repeat(nodes), nodes.cumsum() - nodes
-    return jitted("labels.fingerprints")(index, weight.view(np.uint32), graph, starts).view(
-        np.int64
-    )
+    found = jitted("labels.fingerprints")(index, weight.view(np.uint32), graph, starts)
+    if edges.mass is None:
+        return found.view(np.int64)
+    loops = torch.arange(edges.num_nodes, device="cpu").repeat(2, 1)
+    return found.view(np.int64) + 3 * fingerprints(Edges(loops, edges.mass, edges.num_nodes), nodes)

@@ -12,6 +12,7 @@ from torch_geometric.utils.num_nodes import maybe_num_nodes
 from pyg_spectral.graph.checks import check_count, check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
+from pyg_spectral.graph.mass import MASS_ATTR, checked_mass
 from pyg_spectral.graph.reuse import Prepared, pattern_of
 from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
 from pyg_spectral.operators.handles import to_handle
@@ -32,6 +33,8 @@ class Graph:
         num_nodes: The number of nodes. By default it is read from the edges.
         degree: Declares the edges a sample of an undirected graph with these degrees:
             `[nodes]` with loops not counted, or the table that `AddFullDegree` stores.
+        mass: A positive number for each node, by which the Laplacian is normalised in place of
+            the degree: `"rw"` is then $M^{-1}(D - A)$, and `"sym"` its symmetric form.
         kernel: `"triton"`, `"sparse"` (torch's sparse product) or `None` for the
             device's default.
 
@@ -47,14 +50,16 @@ class Graph:
         num_nodes: int | None = None,
         *,
         degree: Tensor | None = None,
+        mass: Tensor | None = None,
         kernel: str | None = None,
     ) -> None:
-        degree = None if degree is None else torch.as_tensor(degree)
+        degree, mass = (t if t is None else torch.as_tensor(t) for t in (degree, mass))
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
         if num_nodes is None:
-            num_nodes = declared_size(edge_index) if degree is None else len(degree)
+            sizes = [len(t) for t in (degree, mass) if t is not None and t.dim()]
+            num_nodes = sizes[0] if sizes else declared_size(edge_index)
         # Otherwise `x` may bring more, isolated nodes, and the edges are treated as plain ones.
         self._sized = num_nodes is not None or kernel is not None
         num_nodes = int(maybe_num_nodes(index, num_nodes))
@@ -68,8 +73,9 @@ class Graph:
             check_weight_values(weight)
         if degree is not None:
             check_full_degree(degree, index, weight, num_nodes)
-        prepared = Prepared(pattern, weight, degree)
-        self._edge_index, self._edge_weight, _, self._degree = prepared.edges
+        mass = None if mass is None else checked_mass(mass, Edges(index, weight, num_nodes))
+        prepared = Prepared(pattern, weight, degree, mass)
+        self._edge_index, self._edge_weight, _, self._degree, self._mass = prepared.edges
         self._handle, self._kernel = to_handle(prepared), kernel
         self._nodes = index.new_empty(num_nodes, 0)  # a size that compiles as dynamic
 
@@ -77,14 +83,15 @@ class Graph:
     def from_data(
         cls, data: Data, *, weight_attr: str | None = "edge_weight", kernel: str | None = None
     ) -> "Graph":
-        """The graph of a `Data` or a batch, with the degrees that `AddFullDegree` stored.
+        """The graph of a `Data` or a batch, with any `lumped_mass` and stored full degrees.
 
-        A batch from `NeighborLoader` without those degrees is refused. So are degrees that
+        A batch from `NeighborLoader` without `AddFullDegree`'s is refused. So are degrees that
         no longer fit the edges.
         """
         edge_index, edge_weight = graph_of_data(data, weight_attr)
+        degree, mass = stored_degree(data), getattr(data, MASS_ATTR, None)
         graph = cls(
-            edge_index, edge_weight, data.num_nodes, degree=stored_degree(data), kernel=kernel
+            edge_index, edge_weight, data.num_nodes, degree=degree, mass=mass, kernel=kernel
         )
         if graph._degree is not None:
             check_current(
@@ -107,17 +114,17 @@ class Graph:
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
         """This graph on another device."""
         # The checks read the copies at once, so they cannot be left in flight.
-        index, weight, degree = (
+        index, weight, degree, mass = (
             t if t is None else t.to(torch.device(device))
-            for t in (self._edge_index, self._edge_weight, self._degree)
+            for t in (self._edge_index, self._edge_weight, self._degree, self._mass)
         )
         if index is self._edge_index:
             return self
         size = self.num_nodes if self._sized else None
-        return Graph(index, weight, size, degree=degree, kernel=self._kernel)
+        return Graph(index, weight, size, degree=degree, mass=mass, kernel=self._kernel)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        build = partial(Graph, degree=self._degree, kernel=self._kernel)
+        build = partial(Graph, degree=self._degree, mass=self._mass, kernel=self._kernel)
         size = self.num_nodes if self._sized else None
         return build, (self._edge_index, self._edge_weight, size)
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch_geometric.utils import coalesce
 
 from pyg_spectral.graph.checks import violated, without_waiting
 from pyg_spectral.graph.edges import Edges
@@ -15,6 +16,7 @@ from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weig
 from pyg_spectral.graph.symmetry import scrambled
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.operators.base import Bounds, Number
+from pyg_spectral.operators.complex import real_form
 from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
 from pyg_spectral.operators.modes import is_readable
 from pyg_spectral.operators.product import Product
@@ -44,6 +46,10 @@ class GraphMatrix:
         if self.sizes is None:
             return self.edges.num_nodes, self.edges.num_nodes
         return self.sizes if self.reverse else (self.sizes[1], self.sizes[0])
+
+    @property
+    def is_complex(self) -> bool:
+        return self.spec.is_complex
 
     def affine(self, scale: Number, shift: float) -> "GraphMatrix":
         if not isinstance(scale, Tensor) and scale == 1 and shift == 0:
@@ -76,21 +82,33 @@ class GraphMatrix:
         entries = self.entries(dtype)
         if self.as_given():
             return entries.edges
-        return torch.cat([entries.edges.masked_fill(self.edges.is_loop(), 0.0), entries.diagonal])
+        source, target = self.spec.positions(self.edges.edge_index)
+        return torch.cat([entries.edges.masked_fill(source == target, 0.0), entries.diagonal])
+
+    def listed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """`values`, and before them their columns above their rows."""
+        index, values = self.spec.positions(self.directed().edge_index), self.values(dtype)
+        nodes = torch.arange(self.edges.num_nodes, dtype=index.dtype, device=index.device)
+        return index if self.as_given() else torch.cat([index, nodes.expand(2, -1)], dim=1), values
 
     def messages(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         if ("messages", dtype) not in self._made:
-            index, entries = self.edges.edge_index.long(), self.entries(dtype)
+            index, entries = self.spec.positions(self.edges.edge_index.long()), self.entries(dtype)
             found = (index, entries.edges) if self.as_given() else with_diagonal(index, entries)
             self._made["messages", dtype] = found
         return self._made["messages", dtype]
 
     def product(self, dtype: torch.dtype) -> Product:
-        shape = self.shape
+        shape, transposed, is_complex = self.shape, self.reverse, self.spec.is_complex
+        if is_complex:  # which has a pattern of its own
+            shape, transposed = (2 * shape[0], 2 * shape[1]), False
         if self.is_fixed():
-            return Product(self._handle(), shape, self.reverse)
-        if dtype not in self._made:
-            self._made[dtype] = Product.bind(self.prepared, self.values(dtype), shape, self.reverse)
+            return Product(self._handle(), shape, transposed)
+        if dtype not in self._made and is_complex:
+            (col, row), values = real_form(*self.listed(dtype))
+            self._made[dtype] = Product.of(row, col, values, shape)
+        elif dtype not in self._made:
+            self._made[dtype] = Product.bind(self.prepared, self.values(dtype), shape, transposed)
         return self._made[dtype]
 
     def is_fixed(self) -> bool:
@@ -112,6 +130,10 @@ class GraphMatrix:
         return from_handle(self.prepared).once(key, self._build, dtype)
 
     def _build(self, dtype: torch.dtype) -> Matrix:
+        if self.spec.is_complex:
+            return _compact_real_form(
+                *self.listed(dtype), self.edges.num_nodes, self.pattern.kernel
+            )
         affine = cast(float, self.scale), self.shift
         values = compiled_values(
             self.spec, self.edges, self.reverse, self.as_given(), affine, dtype
@@ -127,10 +149,13 @@ class GraphMatrix:
             return Bounds(high, low, high)
         return Bounds(low, high, diagonal)
 
+    def limit(self) -> float:
+        return self.spec.limit() if self.edges.mass is None else float("inf")
+
     def within_limit(self) -> bool:
-        """Whether the spectrum of `M` is seen at once to lie in `[0, spec.limit()]`."""
-        if self.spec.limit() == float("inf"):
-            return False
+        """Whether the spectrum of `M` is seen at once to lie in `[0, limit()]`."""
+        if self.limit() == float("inf") or self.spec.takes_signs:
+            return self.limit() < float("inf")
         if not self.is_constant:
             return has_no_negative_weight(self.edges)
         if self.edges.edge_weight is None or isinstance(self.prepared, Tensor):
@@ -145,12 +170,15 @@ class GraphMatrix:
             return float("inf")
         return self._facts("growth", 1, self.scale, self.shift, float(steps))[0]
 
+    def growth_below_zero(self, steps: int) -> Number:
+        """That of `M` on `[0, high]`, which exceeds `skew` only for a negative eigenvalue."""
+        return self._facts("growth", 1, float(steps))[0]
+
     def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        (source, target), nodes = self.directed().edge_index, self.edges.num_nodes
-        weight, diagonal = (t.detach()[:, None] for t in self.entries(torch.float64))
-        weight = weight.masked_fill(self.edges.is_loop()[:, None], 0.0)
+        ((source, target), values), nodes = self.listed(torch.float64), self.edges.num_nodes
         signal = scrambled(nodes * columns, source.device).view(nodes, columns) - 0.5
-        return signal, lambda x: (diagonal * x).index_add(
+        weight = values.detach()[:, None]
+        return signal.to(weight.dtype), lambda x: torch.zeros_like(x).index_add(
             0, target, weight * x.index_select(0, source)
         )
 
@@ -184,12 +212,23 @@ class GraphMatrix:
             with self._checking():
                 found = getattr(self.spec, name)(self.directed())
             return list(found) if isinstance(found, tuple) else [found]
+        if len(numbers) == 1:
+            numbers = 2 / self._facts("bounds", 3)[1], -1.0, *numbers
         scale, shift, steps = numbers
         signal, multiply = self._with(scale, shift, None).probe(1)
         previous, term = signal, multiply(signal)
         for _ in range(int(steps) - 1):
             previous, term = term, 2 * multiply(term) - previous
         return [(term.norm() / signal.norm().clamp(min=1e-300)).nan_to_num(nan=float("inf"))]
+
+
+def _compact_real_form(index: Tensor, values: Tensor, nodes: int, kernel: str | None) -> Matrix:
+    """With each pair of nodes once, and without the parts that are zero."""
+    index, values = coalesce(index.long(), values, nodes, sort_by_row=False)
+    least = torch.finfo(values.dtype).eps * values.abs().repeat_interleave(4)
+    index, values = real_form(index, values)
+    kept = ~(values.abs() <= least)
+    return Matrix(Pattern(index[:, kept], (2 * nodes, 2 * nodes), kernel), values[kept])
 
 
 @opaque(blank_handle)

@@ -1,13 +1,16 @@
 """`normalize`: a graph's Laplacian as plain tensors."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.entries import with_diagonal, working_dtype
+from pyg_spectral.graph.mass import refuse_mass
 from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.phased import Phased, laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
-from pyg_spectral.graph.specs import Adjacency, Laplacian
+from pyg_spectral.graph.specs import Adjacency, Spec
 
 
 def normalize(
@@ -17,6 +20,8 @@ def normalize(
     *,
     normalization: str | None = "sym",
     self_loops: float | None = 1.0,
+    q: float | None = None,
+    signed: bool = False,
     laplacian: bool = True,
     flow: str = "source_to_target",
     dtype: torch.dtype | None = None,
@@ -33,24 +38,36 @@ def normalize(
         normalization: `"sym"`, `"rw"` for $I - D^{-1} A$, or `None` for $D - A$.
         self_loops: The weight of the loop added to each node that has none. 0 leaves
             loops alone, and `None` removes them.
+        q: The charge of a magnetic Laplacian, usually from 0 to 0.25. The adjacency is then
+            $(A + A^T)/2 \odot e^{2\pi i q \Theta}$ with $\Theta = (|A| - |A|^T) / (|A| + |A|^T)$,
+            and degrees come from $(A + A^T)/2$.
+        signed: Whether degrees sum $|A|$, so that weights may be negative.
         laplacian: `False` gives the normalised adjacency.
         flow: `"source_to_target"` or `"target_to_source"`.
         dtype: The type of the result. By default that of floating weights, or torch's.
 
     Shapes:
         The result is an `edge_index` `[2, entries]` and an `edge_weight` `[entries]`: the
-        non-loop edges as given, then one diagonal entry for each node.
+        non-loop edges as given, then one diagonal entry for each node. With `q` the weights are
+        complex, and the reversed edges come before the diagonal; entries that repeat add up.
     """
-    check_options(normalization, self_loops)
+    spec: Spec = laplacian_spec(normalization, self_loops, q, signed)
+    if not laplacian:
+        spec = (
+            replace(spec, laplacian=False)
+            if isinstance(spec, Phased)
+            else Adjacency(normalization, self_loops)
+        )
     if flow not in ("source_to_target", "target_to_source"):
         raise ValueError(f"'flow' must be 'source_to_target' or 'target_to_source', not {flow!r}.")
     reverse = flow == "target_to_source"
     edges = checked_edges(edge_index, edge_weight, num_nodes, reverse)
     dtype = result_dtype(dtype, edges.edge_weight)
-    spec = (Laplacian if laplacian else Adjacency)(normalization, self_loops)
+    if edges.mass is not None and not spec.takes_mass:
+        refuse_mass("laplacian=False")
     entries = GraphMatrix(edges, spec, reverse).entries(working_dtype(dtype))
-    index, weight = with_diagonal(edges.edge_index, entries)
-    return index.long(), weight.to(dtype)
+    index, weight = with_diagonal(spec.positions(edges.edge_index), entries)
+    return index.long(), weight if spec.is_complex else weight.to(dtype)
 
 
 def result_dtype(dtype: torch.dtype | None, like: Tensor | None) -> torch.dtype:

@@ -51,13 +51,15 @@ def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | N
             "Give the Graph its num_nodes, and 'x' its nodes along the layer's 'node_dim'."
         )
     if edge_weight is None:
-        return Edges(graph._edge_index, graph._edge_weight, num_nodes, graph._degree)
+        return Edges(graph._edge_index, graph._edge_weight, num_nodes, graph._degree, graph._mass)
     if graph._degree is not None:
         raise ValueError(
             "The degrees of a sampled Graph belong to the weights it was built with, so "
             "'edge_weight' cannot replace those. Put the weights into the Graph."
         )
-    return Edges(*read_edges(graph._edge_index, edge_weight, num_nodes), num_nodes)
+    return Edges(
+        *read_edges(graph._edge_index, edge_weight, num_nodes), num_nodes, None, graph._mass
+    )
 
 
 def prepare(

@@ -39,12 +39,12 @@ class Prepared:
     __slots__ = "pattern", "edges", "by_weight", "_kept", "__weakref__"
 
     def __init__(
-        self, pattern: Pattern, weight: Tensor | None = None, full_degree: Tensor | None = None
+        self, pattern: Pattern, weight: Tensor | None = None, *of_nodes: Tensor | None
     ) -> None:
+        """`of_nodes` are the last fields of `Edges`."""
         self.pattern, index, nodes = pattern, pattern.index, max(pattern.shape)
-        weight = None if weight is None else weight.detach().clone()
-        full_degree = None if full_degree is None else full_degree.detach().clone()
-        self.edges = Edges(index.narrow(1, 0, index.shape[1] - nodes), weight, nodes, full_degree)
+        weight, *rest = (t if t is None else t.detach().clone() for t in (weight, *of_nodes))
+        self.edges = Edges(index.narrow(1, 0, index.shape[1] - nodes), weight, nodes, *rest)
         self.by_weight: WeakKeyDictionary | None = None
         self._kept: dict[Hashable, Any] = {}
 

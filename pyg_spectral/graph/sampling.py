@@ -39,7 +39,7 @@ def stored_degree(data: Data) -> Tensor | None:
 
 def check_current(edges: Edges, data: Data) -> None:
     """Refuse stored degrees that the graph has outgrown, as far as its edges show that."""
-    index, weight, num_nodes, stored = edges
+    index, weight, num_nodes, stored, _ = edges
     assert stored is not None
     sample = is_sample(data)
     if sample:  # with replacement, an edge may have been drawn several times

@@ -2,7 +2,7 @@
 
 import math
 from ast import literal_eval
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from pyg_spectral.graph.checks import check_weight_values, readable
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
+from pyg_spectral.graph.mass import divided_by_mass
 from pyg_spectral.graph.symmetry import unbalanced
 from pyg_spectral.kernels.cpu.graphs import normalized_values
 from pyg_spectral.operators.base import Bounds, Number
@@ -41,6 +42,23 @@ class Spec:
                     "reused. To learn it, change the entries with the 'adjust' of operator()."
                 )
 
+    @property
+    def is_complex(self) -> bool:
+        return False
+
+    @property
+    def takes_mass(self) -> bool:
+        return False
+
+    @property
+    def takes_signs(self) -> bool:
+        """Whether `limit` holds with negative weights too."""
+        return False
+
+    def positions(self, edge_index: Tensor) -> Tensor:
+        """Where the entries off the diagonal are. Only a complex matrix may have more."""
+        return edge_index
+
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         """A value for each edge, in their order, and the diagonal. Those of loops are ignored."""
         raise NotImplementedError
@@ -50,7 +68,7 @@ class Spec:
         return False
 
     def limit(self) -> float:
-        """The spectrum lies in `[0, limit]` on any graph without negative weights, if finite."""
+        """The spectrum lies in `[0, limit]` without negative weights or a mass, if finite."""
         return math.inf
 
     def bounds(self, edges: Edges) -> Bounds:
@@ -90,7 +108,7 @@ class Adjacency(Spec):
     self_loops: float | None = 1.0
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
-        index, weight, nodes, full_degree = edges
+        index, weight, nodes, full_degree, _ = edges
         options = self.normalization, self.self_loops
         return normalized_entries(index, weight, nodes, dtype, *options, False, full_degree)
 
@@ -103,8 +121,20 @@ class Laplacian(Spec):
     normalization: str | None = "sym"
     self_loops: float | None = 1.0
 
+    @property
+    def takes_mass(self) -> bool:
+        return True
+
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
-        index, weight, nodes, full_degree = edges
+        if edges.mass is None or self.normalization is None:
+            return self._by_degree(edges, dtype)
+        unscaled = replace(self, normalization=None)._by_degree(edges, dtype)
+        return divided_by_mass(
+            unscaled, self.positions(edges.edge_index), edges.mass, self.normalization
+        )
+
+    def _by_degree(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        index, weight, nodes, full_degree, _ = edges
         options = self.normalization, self.self_loops
         return normalized_entries(index, weight, nodes, dtype, *options, True, full_degree)
 
@@ -115,6 +145,7 @@ class Laplacian(Spec):
         """What the normalisation divides by, in float64, and 1 in place of 0."""
         weight, loop = Adjacency(None, self.self_loops).measured(edges)
         degree = sum_at(edges.edge_index[1], weight, edges.num_nodes) + loop
+        degree = degree if edges.mass is None else edges.mass.double()
         return degree.masked_fill(degree == 0, 1.0)
 
     def bounds(self, edges: Edges) -> Bounds:
@@ -187,10 +218,10 @@ def compiled_values(
     dtype: torch.dtype,
 ) -> Tensor | None:
     """`GraphMatrix.values` in one compiled call, for the specs above on a prepared CPU graph."""
-    index, weight, nodes, full_degree = edges
+    index, weight, nodes, full_degree, _ = edges
     if not isinstance(spec, Adjacency | Laplacian) or type(spec).__module__ != __name__:
         return None
-    if not index.is_cpu or full_degree is not None:
+    if not index.is_cpu or full_degree is not None or edges.mass is not None:
         return None
     flipped = reverse != (type(spec) is SenderLaplacian and spec.normalization != "rw")
     options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian), as_given

@@ -19,7 +19,7 @@ def scrambled(count: int, device: torch.device) -> Tensor:
 
 def unbalanced(edges: Edges) -> Tensor:
     """The nodes at which `A r` and `Aᵀ r` differ for a scrambled `r`. This needs no sorting."""
-    index, weight, num_nodes, _ = edges
+    index, weight, num_nodes = edges[:3]
     source, target, probe = index[0], index[1], scrambled(num_nodes, index.device) + 1.0
     sent, received = probe.index_select(0, source), probe.index_select(0, target)
     if weight is not None:
@@ -48,11 +48,12 @@ def asymmetry(edges: Edges, user: str) -> str:
         return (
             f"{fault} These edges are numbered as a neighbour loader's are, so this is a sample "
             f"without its degrees, and symmetrising it would give wrong results. {sampled} "
-            "(If it is a whole graph after all, make it undirected.)"
+            "(If it is a whole graph after all, make it undirected, or pass 'q'.)"
         )
     return (
         f"{fault} If this is a whole graph, apply torch_geometric.transforms.ToUndirected with "
-        "reduce='mean', which gives both directions one weight. If it is a sample, do not. "
+        "reduce='mean', which gives both directions one weight. Or keep its directions: give a "
+        "filter layer or an eigenbasis a charge 'q', such as q=0.25. For a sample, do neither. "
         + sampled
     )
 

@@ -30,11 +30,11 @@ class Pattern:
     The caller has checked the indices, and gives them up.
     """
 
-    __slots__ = "index", "shape", "_kind", "_layouts"
+    __slots__ = "index", "shape", "kernel", "_kind", "_layouts"
 
     def __init__(self, index: Tensor, shape: tuple[int, int], kernel: str | None = None) -> None:
         self.index = index.to(index_dtype(max(index.size(1), *shape) + 1)).contiguous()
-        self.shape, self._kind = shape, layout_class(kernel, index)
+        self.shape, self.kernel, self._kind = shape, kernel, layout_class(kernel, index)
         self._layouts: dict[int, Layout] = {}
 
     def layout(self, transposed: bool, count: int) -> Layout:

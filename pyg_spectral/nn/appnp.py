@@ -10,6 +10,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import apply, finish
 from pyg_spectral.evaluate.expansion import Expansion, weighted_powers
+from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.formats import coalesced, is_sparse_graph
 from pyg_spectral.graph.prepare import GraphLike
@@ -51,7 +52,7 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
         return weighted_powers([*[self.alpha * share for share in kept[:-1]], kept[-1]], x)
 
     def _thinned(self, adjacency: Operator, x: Tensor, graph: GraphLike) -> Iterator[Operator]:
-        index, weight = adjacency.source.messages(x.dtype)
+        index, weight = adjacency.source.messages(working_dtype(x.dtype))
         if is_sparse_graph(graph) and self._options()[1]:  # PyG's loops then stand in their rows
             order = torch.argsort(index[1] * x.size(self.node_dim) + index[0], stable=True)
             index, weight = index[:, order], weight[order]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_spectral._compat import as_array, parameters_of, unobserved
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.filters import BandPass, Filter, Free
 from pyg_spectral.filters.base import check_filter
 from pyg_spectral.filters.degree import FIRST_SAMPLES, MOST_DEGREE, lowest_degree, samples_for
@@ -157,7 +158,7 @@ class Approximating(torch.nn.Module):
             while True:
                 samples = response(nodes_and_ends(count, device) * end)
                 # Under vmap the batch may lie along any axis, and its members are more responses.
-                values = as_array(samples.double())
+                values = as_array(as_type(samples, torch.float64).resolve_conj())
                 values = np.moveaxis(values, values.shape.index(count + 2), 0).reshape(
                     count + 2, -1
                 )

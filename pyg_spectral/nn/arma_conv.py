@@ -8,7 +8,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.linear import as_type, check_weight, multiply
-from pyg_spectral.graph.features import densified, read_features
+from pyg_spectral.graph.features import densified, read_features, require_real
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
@@ -33,6 +33,8 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = densified(read_features(x, self.node_dim))
+        if isinstance(self.act, torch.nn.ReLU):
+            require_real(x, "ReLU is not defined there", ", or give the layer another 'act'")
         check_weight(self.init_weight[0].t(), x)
         adjacency, dtype = self.adjacency(x, edge_index, edge_weight), x.dtype
         # The stacks lie along PyG's axis, or else along one that leaves `node_dim` valid.
@@ -42,7 +44,11 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
             own = 0 if self.shared_weights else t
             weights = self.init_weight if t == 0 else self.weight[max(own - 1, 0)]
             biases = [None] * len(stacks) if self.bias is None else self.bias[own, :, 0].unbind()
-            thinned = F.dropout(x, self.dropout, self.training)
+            thinned = (
+                x * F.dropout(torch.ones_like(x.real), self.dropout, self.training)
+                if x.is_complex()
+                else F.dropout(x, self.dropout, self.training)
+            )
             sent = [
                 multiply(w.t(), h, dtype) for w, h in zip(weights.unbind(), stacks, strict=True)
             ]

@@ -10,10 +10,12 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import chebyshev
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
 from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.graph.specs import Laplacian, SenderLaplacian, Spec
 from pyg_spectral.nn import strict
@@ -29,7 +31,7 @@ class ChebConv(Scriptable, pyg.ChebConv):
 
     Loops are removed from the graph. `lambda_max` defaults to 2, or with
     `normalization=None` to twice the largest entry of each graph's $L$; there, pass `batch`
-    or `lambda_max` to get the same result in a batch as alone.
+    or `lambda_max` to get the same result in a batch as alone. A `Graph` with a mass needs one.
 
     Args:
         in_channels: The size of each input, or -1 to infer it.
@@ -77,18 +79,24 @@ class ChebConv(Scriptable, pyg.ChebConv):
         else:
             x, lins = read_features(x, self.node_dim), list(self.lins)
             given = lambda_max
+            has_mass = isinstance(edge_index, Graph) and edge_index._mass is not None
             if lambda_max is None and self.normalization is not None:
+                if has_mass:
+                    raise ValueError(
+                        "Under a mass the spectrum does not end at 2. Pass 'lambda_max', which "
+                        "transforms.LambdaMax computes."
+                    )
                 lambda_max = 2.0
             terms, end, adjust = Expansion(chebyshev(len(lins) - 1)), as_number(lambda_max), None
             # A given lambda_max may fall short of the spectrum's usual bound, by half at most.
             if end is not None:
-                reach = max(1.0, 4 / end - 1) if self.normalization else 1.0
+                reach = max(1.0, 4 / end - 1) if self.normalization and not has_mass else 1.0
                 terms = terms._replace(scale=2 / end, shift=-1.0, reach=reach)
             else:
                 terms = terms._replace(reach=1.0 if lambda_max is None else 3.0)
                 adjust = partial(rescale, batch, lambda_max)
             laplacian = self.operator(x, edge_index, edge_weight, adjust)
-            if self._strict:
+            if self._strict and not has_mass:
                 scaled = laplacian.source.affine(terms.scale, terms.shift)
                 strict.check_chebyshev(self, scaled, batch, given)
             return as_autocast(self.convolve(laplacian, terms, x, lins, self.bias), self.bias)
@@ -127,11 +135,11 @@ class ChebConv(Scriptable, pyg.ChebConv):
             summed, edge_weight, nodes, dtype, self.normalization, None, True
         )
         index, weight = with_diagonal(index, onto_unit_interval(index, entries, batch, given))
-        previous = term = out = x.to(dtype)
+        previous = term = out = as_type(x, dtype)
         for k, lin in enumerate(self.lins):
             if k > 0:
                 product = self._scripted_hop(term, index, weight)
                 previous, term = term, product if k == 1 else 2 * product - previous
-            part = lin(term.to(x.dtype)).to(dtype)
+            part = as_type(lin(term.to(x.dtype)), dtype)
             out = part if k == 0 else out + part
         return finish(out, self.bias, x.dtype)

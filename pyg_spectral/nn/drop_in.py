@@ -77,7 +77,7 @@ def widened(x: object, node_dim: int) -> Tensor:
 def as_autocast(out: Tensor, *added: OptTensor) -> Tensor:
     """Under autocast, the type that PyG's layer gives: a linear map's, widened by these."""
     device = "cpu" if out.is_cpu else out.device.type  # which is quicker
-    if out.is_meta or not torch.is_autocast_enabled(device) or out.dtype == torch.float64:
+    if out.is_meta or not torch.is_autocast_enabled(device) or out.element_size() > 4:
         return out
     types = [part.dtype for part in added if part is not None]
     return out.to(reduce(torch.promote_types, types, torch.get_autocast_dtype(device)))

@@ -22,8 +22,8 @@ class FilterConv(FilterLayer):
         out_channels: The size of each output, for each member of a bank.
         filter: The response. One for each channel acts after $W$.
         bias: Whether to add a learned bias.
-        **kwargs: `degree`, `tolerance`, `normalization` and `self_loops` as in `FilterProp`,
-            and the arguments of `MessagePassing`.
+        **kwargs: `degree`, `tolerance`, `normalization`, `self_loops`, `q` and `signed` as in
+            `FilterProp`, and the arguments of `MessagePassing`.
 
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`

@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from pyg_spectral.evaluate.apply import Weight, finish
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_size, check_channels
 from pyg_spectral.filters.projection import dual_frame
-from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.phased import laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.graph.specs import Laplacian, Spec
+from pyg_spectral.graph.specs import Spec
 from pyg_spectral.nn.approximation import TOLERANCE, Approximating
 from pyg_spectral.nn.interval import (
     check_real_spectrum,
@@ -25,6 +27,8 @@ from pyg_spectral.nn.interval import (
 )
 from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.complex import split
+from pyg_spectral.operators.modes import is_recording
 
 # Options of PyG's GCNConv and APPNP that users bring along.
 _INSTEAD = {
@@ -35,6 +39,9 @@ _INSTEAD = {
 
 
 class FilterLayer(PolynomialLayer, Approximating):
+    q: float | None = None
+    signed = False
+
     def __init__(
         self,
         filter: Filter,
@@ -43,14 +50,17 @@ class FilterLayer(PolynomialLayer, Approximating):
         tolerance: float = TOLERANCE,
         normalization: str | None = "sym",
         self_loops: float | None = 1.0,
+        q: float | None = None,
+        signed: bool = False,
         **kwargs: Any,
     ) -> None:
         for name, fix in _INSTEAD.items():
             if name in kwargs:
                 raise TypeError(f"A filter layer has no option {name!r}. {fix}")
         super().__init__(**kwargs)
-        check_options(normalization, self_loops)
         self.normalization, self.self_loops = normalization, self_loops
+        self.q, self.signed = q, signed
+        self.spec()
         self._adopt(filter, degree, tolerance)
 
     def reset_parameters(self) -> None:
@@ -67,24 +77,46 @@ class FilterLayer(PolynomialLayer, Approximating):
         self.self_loops = float(add)
 
     def spec(self) -> Spec:
-        check_options(self.normalization, self.self_loops)
-        loops = None if self.self_loops is None else float(self.self_loops)
-        return Laplacian(self.normalization, loops)
+        return laplacian_spec(self.normalization, self.self_loops, self.q, self.signed)
 
     def expansion(self, operator: Operator, x: Tensor) -> Expansion:
         """The filter as a polynomial that is right on this operator's spectrum."""
         filter, matrix = self.filter, cast(GraphMatrix, operator.source)
+        has_mass = matrix.edges.mass is not None
         if not filter.needs_interval:
-            return self._expansion(2.0, x)._replace(reach=self._fixed_end())
+            return self._expansion(2.0, x)._replace(reach=None if has_mass else self._fixed_end())
         if filter.degree is not None:
-            own, limit = self._expansion(interval_end(filter, matrix), x), matrix.spec.limit()
+            own, limit = self._expansion(interval_end(filter, matrix), x), matrix.limit()
             short = own.reach is not None and filter._end < limit < float("inf")
             return own._replace(reach=2 * limit / filter._end - 1) if short else own
+        if has_mass and self.degree is None and filter.lambda_max is None and is_recording():
+            raise ValueError(
+                "Compiling or exporting needs a fixed degree, but under a mass it depends on the "
+                "graph. Pass a 'degree', or give the filter a 'lambda_max'."
+            )
         skew = check_real_spectrum(matrix, "An approximated filter")
         stricter = stricter_by(matrix, skew, self.tolerance) if self.degree is None else 1.0
         series = self._expansion(interval_end(filter, matrix), x, stricter)
         check_series_holds(filter, matrix, len(series.recurrence))
         return series
+
+    def convolve(
+        self,
+        operator: Operator,
+        expansion: Expansion,
+        x: Tensor,
+        weight: Weight = None,
+        bias: OptTensor = None,
+    ) -> Tensor:
+        """A complex response runs as a bank of its two parts, on one recurrence."""
+        if expansion.coefficients is None or not expansion.coefficients.is_complex():
+            out = super().convolve(operator, expansion, x, weight, bias)
+            return out if self.q is None or out.is_complex() else _joined(out, 0 * out)
+        both = expansion._replace(coefficients=split(expansion.as_bank(), 1).flatten(1, 2))
+        if expansion.merges:
+            return super().convolve(operator, both, torch.cat([x, 1j * x], dim=-1))
+        out = _joined(*super().convolve(operator, both, x, weight).tensor_split(2, dim=-1))
+        return finish(out, bias, x.dtype)
 
     def _fixed_end(self) -> float | None:
         if self.filter.lambda_max is not None or self.filter.lives_on_interval:
@@ -96,7 +128,13 @@ class FilterLayer(PolynomialLayer, Approximating):
         degree = "" if self.degree is None else f", degree={self.degree}"
         degree += "" if self.tolerance == TOLERANCE else f", tolerance={self.tolerance:g}"
         options = f"normalization={self.normalization}, self_loops={self.self_loops}"
+        options += ("" if self.q is None else f", q={self.q}") + ", signed=True" * self.signed
         return f"{self.filter}{degree}, {options}"
+
+
+def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
+    dtype = working_dtype(real.dtype)
+    return as_type(real, dtype) + 1j * as_type(imaginary, dtype)
 
 
 class FilterProp(FilterLayer):
@@ -111,6 +149,8 @@ class FilterProp(FilterLayer):
         tolerance: The error to allow on the spectrum, as a share of the response's peak.
         normalization: `"sym"`, `"rw"` or `None`, as in `normalize`.
         self_loops: As in `normalize`.
+        q: The charge of a magnetic Laplacian, for a directed graph. The output is then complex.
+        signed: Whether degrees sum absolute weights, for a graph with negative ones.
         **kwargs: The arguments of `MessagePassing`.
 
     Shapes:
@@ -128,7 +168,7 @@ class FilterProp(FilterLayer):
         r"""Restore `x` from `y = layer(x, ...)`, to rounding error, whatever the degree.
 
         With $p_b$ the polynomials that the layer evaluates, this is
-        $\sum_b p_b(L) y_b / \sum_b p_b(L)^2$. It needs an undirected graph, and responses that
+        $\sum_b \bar p_b(L) y_b / \sum_b |p_b(L)|^2$. It needs a real spectrum, and responses that
         do not all vanish at one λ, such as `Wavelets`.
         """
         y, members = read_features(y, self.node_dim).to_dense(), bank_size(self.filter)

@@ -84,17 +84,16 @@ class FourierConv(SpectralLayer):
 
     def _by_messages(self, basis: ModeGraph, x: Tensor) -> Tensor:
         x = transform(self.lin, x, x.dtype)
-        spectrum = self._send(basis.edge_index, basis.edge_weight, x, basis.values.size(0))
-        spectrum = self._apply_gains(basis, spectrum)
-        return self._send(
-            basis.edge_index.flip(0), basis.edge_weight, spectrum, x.size(self.node_dim)
-        )
+        index, weight = basis.edge_index, basis.edge_weight
+        there, back = (weight, weight) if weight.dim() == 1 else weight.unbind()
+        spectrum = self._apply_gains(basis, self._send(index, there, x, basis.values.size(0)))
+        return self._send(index.flip(0), back, spectrum, x.size(self.node_dim))
 
     def _send(self, edge_index: Tensor, weight: Tensor, x: Tensor, receivers: int) -> Tensor:
         size = x.size(self.node_dim), receivers
         if self.flow == "target_to_source":
             edge_index, size = edge_index.flip(0), size[::-1]
-        return self.propagate(edge_index, x=x, edge_weight=weight.to(x.dtype), size=size)
+        return self.propagate(edge_index, x=x, edge_weight=as_type(weight, x.dtype), size=size)
 
     def _apply_gains(self, basis: Eigenbasis | ModeGraph, spectrum: Tensor) -> Tensor:
         gains = as_type(self.filter._at_modes(basis), spectrum.dtype)

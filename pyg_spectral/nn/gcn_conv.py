@@ -9,6 +9,7 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.expansion import ONE_HOP
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
@@ -86,4 +87,6 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
         weight = entries.edges
         if loops != 0:
             index, weight = with_diagonal(index, entries)
-        return finish(self._scripted_hop(self.lin(x).to(dtype), index, weight), self.bias, x.dtype)
+        return finish(
+            self._scripted_hop(as_type(self.lin(x), dtype), index, weight), self.bias, x.dtype
+        )

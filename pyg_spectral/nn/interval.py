@@ -12,6 +12,9 @@ from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable, is_recording
 
+_NEGATIVE = "Negative weights or entries can give negative eigenvalues, where no series holds"
+_FOR_NEGATIVE = "Pass signed=True, or use FourierConv, which is exact."
+
 
 def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
     """Refuse a graph on which no Chebyshev series converges. Return the matrix's skew."""
@@ -21,9 +24,10 @@ def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
         weight = None if edges.edge_weight is None else readable(edges.edge_weight)
         weight = weight if weight is None or weight.dim() == 1 else None
         raise ValueError(asymmetry(edges._replace(edge_weight=weight), user))
-    message = "Negative weights or entries can give negative eigenvalues, where no series holds"
-    if not matrix.within_limit() and matrix.violates(matrix.bounds().low < 0, message):
-        raise ValueError(f"{message}. Use FourierConv, which is exact.")
+    # Cotangent weights may be negative and do no harm, so there `check_series_holds` measures it.
+    unsure = matrix.edges.mass is None and not matrix.within_limit()
+    if unsure and matrix.violates(matrix.bounds().low < 0, _NEGATIVE):
+        raise ValueError(f"{_NEGATIVE}. {_FOR_NEGATIVE}")
     return skew
 
 
@@ -41,7 +45,7 @@ def stricter_by(matrix: GraphMatrix, skew: Number, tolerance: float) -> float:
 
 def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
     """The end of the interval: the filter's own, or for a function of λ alone, a bound."""
-    limit, given = matrix.spec.limit(), filter.lambda_max
+    limit, given = matrix.limit(), filter.lambda_max
     usual = filter._end if given is not None or filter.lives_on_interval else limit
     if usual >= limit and matrix.within_limit():
         return usual
@@ -57,6 +61,7 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
         bad = bad | (low < 0) if filter.lives_on_interval else bad
         if matrix.violates(bad, message):
             signs = ", as negative weights can take it below 0" if largest(-low) > 0 else ""
+            signs = signs if matrix.edges.mass is None else " under a mass"
             raise ValueError(f"{message}{signs}. {_advice(filter, high)}")
         return usual
     if limit < math.inf and largest(high) <= limit * (1 + ROUNDING):
@@ -73,11 +78,18 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
 
 
 def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None:
-    """Refuse a given `lambda_max` if a series of this degree would diverge beyond it."""
+    """Refuse eigenvalues beyond a given `lambda_max`, or below 0, where this series diverges."""
+    if matrix.edges.mass is not None:
+        low, steps = matrix.bounds().low, 1 << (4 * degree + 16).bit_length()
+        unsure = not is_known(low) or largest(-low) > 0
+        if unsure and matrix.violates(
+            matrix.growth_below_zero(steps) > 2 * matrix.skew(), _NEGATIVE
+        ):
+            raise ValueError(f"{_NEGATIVE}. {_FOR_NEGATIVE}")
     end = filter.lambda_max
     if end is None:
         return
-    if matrix.within_limit() and end >= matrix.spec.limit():
+    if matrix.within_limit() and end >= matrix.limit():
         return
     high = matrix.bounds().high
     if is_known(high) and largest(high) <= end:

@@ -10,7 +10,7 @@ from torch_geometric.utils import one_hot
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.linear import as_type
-from pyg_spectral.graph.features import densified, read_features
+from pyg_spectral.graph.features import densified, read_features, require_real
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.graph.specs import ADJACENCIES
@@ -49,6 +49,8 @@ class LabelPropagation(AdjacencyLayer, pyg.LabelPropagation):
             is_class = y.dtype == torch.int64 and y.numel() == len(y)
             y = one_hot(y.flatten()) if is_class else y.to(torch.get_default_dtype())
         y = densified(read_features(y, self.node_dim))
+        if post_step is None:
+            require_real(y, "cannot be clamped to [0, 1]", ", or another 'post_step'")
         if mask is not None:
             known = y.new_zeros(y.shape)
             known.movedim(self.node_dim, 0)[mask] = y.movedim(self.node_dim, 0)[mask]

@@ -11,8 +11,9 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.linear import check_weight, multiply
 from pyg_spectral.filters.base import reset_within
-from pyg_spectral.graph.features import densified, read_features
+from pyg_spectral.graph.features import densified, read_features, require_real
 from pyg_spectral.nn.sparse_dropout import dropout
+from pyg_spectral.operators.complex import as_columns
 from pyg_spectral.operators.modes import needs_plain_ops
 
 
@@ -25,7 +26,8 @@ class InputDropout(Dropout):
     """The first step, so it also checks the features."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(read_features(x, -2))
+        require_real(x := read_features(x, -2), "the model's nonlinearities are real")
+        return super().forward(x)
 
 
 class Encoder(Linear):
@@ -36,6 +38,13 @@ class Encoder(Linear):
         if needs_plain_ops():
             return super().forward(densified(x)).to(x.dtype)
         return multiply(self.weight, x, x.dtype, self.bias).to(x.dtype)
+
+
+class Merge(Linear):
+    """Of a bank's members, and of the two parts of a complex output."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(as_columns(x).to(self.weight.dtype) if x.is_complex() else x)
 
 
 class Activation(torch.nn.Module):

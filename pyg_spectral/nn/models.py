@@ -16,7 +16,7 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.filter_conv import FilterConv
 from pyg_spectral.nn.filter_prop import FilterProp
-from pyg_spectral.nn.model_parts import Activation, Dropout, Encoder, InputDropout
+from pyg_spectral.nn.model_parts import Activation, Dropout, Encoder, InputDropout, Merge
 
 
 class FilterModel(torch.nn.Module):
@@ -69,9 +69,11 @@ class FilterModel(torch.nn.Module):
         return f"{name}({self.in_channels}, {self.out_channels}, num_layers={self.num_layers})"
 
 
-def _merge_bank(filter: Filter, channels: int) -> torch.nn.Module:
-    members = bank_size(filter)
-    return Identity() if members == 1 else Linear(members * channels, channels, bias=False)
+@torch.no_grad()
+def _merge(filter: Filter, channels: int, options: dict[str, Any]) -> torch.nn.Module:
+    is_complex = filter(torch.ones(1, device=filter._device())).is_complex()
+    parts = bank_size(filter) * (2 if is_complex or options.get("q") is not None else 1)
+    return Identity() if parts == 1 else Merge(parts * channels, channels, bias=False)
 
 
 class DecoupledGNN(FilterModel):
@@ -92,7 +94,7 @@ class DecoupledGNN(FilterModel):
         norm_kwargs: Its arguments.
         jk: `None` only.
         filter: The response. The model trains a copy, `model.prop.filter`. A bank's
-            outputs are merged by a linear map.
+            outputs are merged by a linear map, and so are the two parts of a complex output.
         input_dropout: The dropout on `x`, which may be sparse.
         filter_dropout: The dropout on each filter's input.
         **kwargs: The options of `FilterProp`.
@@ -109,7 +111,7 @@ class DecoupledGNN(FilterModel):
         self.lins = ModuleList(Linear(self.hidden_channels, size) for size in sizes[1:])
         self.activations = ModuleList(deepcopy(activation) for _ in self.lins)
         self.prop = self.init_prop(deepcopy(filter), **options)
-        self.merge = _merge_bank(filter, self.out_channels)
+        self.merge = _merge(filter, self.out_channels, options)
 
     def init_prop(self, filter: Filter, **kwargs: Any) -> torch.nn.Module:
         """The propagation. Override this to compare with another."""
@@ -150,7 +152,7 @@ class ResidualGNN(FilterModel):
         self.convs = ModuleList(
             self.init_conv(hidden, hidden, deepcopy(filter), **options) for _ in layers
         )
-        self.merges = ModuleList(_merge_bank(filter, hidden) for _ in layers)
+        self.merges = ModuleList(_merge(filter, hidden, options) for _ in layers)
         self.lins = ModuleList(Linear(hidden, hidden, bias=False) for _ in layers)
         self.activations = ModuleList(deepcopy(activation) for _ in layers)
         self.decoder = Linear(hidden, self.out_channels)

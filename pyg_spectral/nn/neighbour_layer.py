@@ -8,7 +8,7 @@ from torch_geometric.nn.conv.message_passing import FUSE_AGGRS
 from torch_geometric.typing import OptTensor, Size, SparseTensor
 
 from pyg_spectral.graph.checks import check_weight_values
-from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.features import read_features, require_real
 from pyg_spectral.graph.formats import declared_sizes
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike
@@ -49,6 +49,8 @@ class NeighbourLayer(DropIn):
         self, x: tuple[Tensor, OptTensor], graph: GraphLike, edge_weight: OptTensor, size: Size
     ) -> Operator:
         """The aggregation of `x[0]`, as an operator."""
+        if x[0].is_complex() and not self._is_linear():
+            require_real(x[0], f"aggr={self.aggr!r} is no sum or mean")
         sources, targets = self._sizes(x, graph, size)
         if sources != targets and self.flow == "target_to_source":
             raise ValueError(

@@ -11,8 +11,10 @@ from torch_geometric.utils import scatter
 from pyg_spectral._compat import explainer_masks, has_fused_hooks
 from pyg_spectral.evaluate.apply import Weight, apply, finish
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.formats import coalesced
 from pyg_spectral.graph.graph import Graph
+from pyg_spectral.graph.mass import refuse_mass
 from pyg_spectral.graph.matrix import Adjust, GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, checked_edges, prepare
 from pyg_spectral.graph.specs import Adjacency, Spec
@@ -20,6 +22,7 @@ from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import strict
 from pyg_spectral.nn.base import OptInt, SpectralLayer
 from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.complex import for_features
 from pyg_spectral.operators.messages import MessageOperator
 from pyg_spectral.operators.sparse import SparseOperator
 
@@ -52,16 +55,18 @@ class PolynomialLayer(SpectralLayer):
                 f"'x' is on {x.device}, but the graph is on {graph.device}. Move one of them."
             )
         dim, reverse, spec = self.node_dim, self.flow == "target_to_source", spec or self.spec()
+        if isinstance(graph, Graph) and graph._mass is not None and not spec.takes_mass:
+            refuse_mass(type(self).__name__)
         num_nodes = x.shape[dim] if sizes is None else torch.sym_max(*sizes)
         graph = graph if self.aggr in ("add", "sum") else coalesced(graph)
         if not self._fuses():
             edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
             matrix = GraphMatrix(edges, spec, reverse, sizes, adjust=adjust)
-            return MessageOperator(matrix, dim, partial(self._send, **sent))
+            return for_features(MessageOperator(matrix, dim, partial(self._send, **sent)), x)
         matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes).adjusted(adjust)
         if has_fused_hooks(self):
-            return MessageOperator(matrix, dim, self._hooked_hop)
-        return SparseOperator(matrix, dim)
+            return for_features(MessageOperator(matrix, dim, self._hooked_hop), x)
+        return for_features(SparseOperator(matrix, dim), x)
 
     def convolve(
         self,
@@ -74,15 +79,16 @@ class PolynomialLayer(SpectralLayer):
         """`apply`, which hooks on `message_and_aggregate` see as a whole and not hop by hop."""
         if operator.linear or not self._fuses():
             return apply(operator, expansion, x, weight, bias)
-        unhooked = SparseOperator(operator.source, self.node_dim)
+        unhooked = for_features(SparseOperator(operator.source, self.node_dim), x)
         whole = partial(apply, unhooked, expansion, weight=weight)
         return finish(self._fused(whole, x), bias, x.dtype)
 
     def _hooked_hop(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
-        return self._fused(partial(SparseOperator(matrix, self.node_dim).step, update=Update()), x)
+        operator = for_features(SparseOperator(matrix, self.node_dim), x)
+        return self._fused(partial(operator.step, update=Update()), x)
 
     def _send(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
-        edge_index, weight = matrix.messages(x.dtype)
+        edge_index, weight = matrix.messages(working_dtype(x.dtype))
         arguments: dict[str, object] = {self._weight_argument: weight}
         if self.explain and self._strict:
             strict.check_mask_order(self, matrix, edge_index)
@@ -116,4 +122,5 @@ class PolynomialLayer(SpectralLayer):
         is_loop = source == target
         hidden = (1 - mask[is_loop]) * masks_loops
         diagonal = 1 - scatter(hidden, target[is_loop], dim_size=dim_size, reduce="mean")
-        return self._along_nodes(torch.cat([mask[~is_loop], diagonal]), inputs) * inputs
+        sent = [mask[~is_loop]] * (1 + self.spec().is_complex)  # such an edge sends both ways
+        return self._along_nodes(torch.cat([*sent, diagonal]), inputs) * inputs

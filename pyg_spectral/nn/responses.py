@@ -50,6 +50,7 @@ def response_of(
 
     own = getattr(filter, "lambda_max", None)
     limit = 2.0 if isinstance(part, TermProp) else math.inf if spec is None else spec.limit()
+    limit = limit if matrix is None else matrix.limit()
     end = lambda_max or min(own or (2.0 if spec is None else math.inf), limit)
     if basis is not None:
         points = basis.values

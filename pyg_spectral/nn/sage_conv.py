@@ -8,6 +8,7 @@ from torch_geometric.typing import OptPairTensor, Size
 from pyg_spectral.evaluate.apply import apply_then
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.evaluate.linear import as_type, transform
+from pyg_spectral.graph.features import require_real
 from pyg_spectral.graph.formats import is_sparse_graph
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.drop_in import as_autocast
@@ -37,6 +38,7 @@ class SAGEConv(NeighbourLayer, pyg.SAGEConv):
         if not (self.root_weight or isinstance(x, (tuple, list))) and is_sparse_graph(edge_index):
             target = None  # the matrix alone then says how many there are
         if self.project:
+            require_real(source, "the ReLU of project=True is not defined there")
             source = as_type(transform(self.lin, source, source.dtype), source.dtype).relu()
         neighbours = self.neighbours((source, target), edge_index, None, size)
         root = (self.lin_r, target) if self.root_weight and target is not None else None

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import check_channels
 from pyg_spectral.filters.projection import chebyshev_expansion, project
@@ -55,12 +56,13 @@ class TermProp(Approximating):
                 f"{list(terms.shape)}. Pass data.terms[nodes], from AddChebyshevTerms({degree})."
             )
         check_channels(self.filter, terms.size(-1))
-        rows = terms[..., : degree + 1, :].to(working_dtype(terms.dtype))
+        rows = as_type(terms[..., : degree + 1, :], working_dtype(terms.dtype))
+        rows = rows + 0j if coefficients.is_complex() else rows
         with without_autocast(terms):
             out = torch.einsum("...kc,kbc->...bc", rows, coefficients.to(rows))
         if degree > _SAFE_DEGREE and self.filter.degree is not None and rows.numel():
             _check_cancellation(coefficients.detach(), rows.detach(), out.detach(), terms.dtype)
-        return out.flatten(-2).to(terms.dtype)
+        return as_type(out.flatten(-2), terms.dtype)
 
     def _coefficients(self, terms: Tensor) -> Tensor:
         """`[degree + 1, bank, channels]`, for the terms' interval."""

@@ -30,6 +30,10 @@ class Source(Protocol):
     def shape(self) -> tuple[int, int]:
         """Rows and columns. They differ on a bipartite graph, which allows one step only."""
 
+    @property
+    def is_complex(self) -> bool:
+        """If so, its `product` is the real form, with two rows for each node."""
+
     def affine(self, scale: Number, shift: float) -> Self: ...
 
     def product(self, dtype: torch.dtype) -> Product:
@@ -75,3 +79,6 @@ class Operator(Protocol):
 
     def fixed(self, dtype: torch.dtype) -> Product | None:
         """The matrix on a kernel, if a whole recurrence may run there unseen by autograd."""
+
+    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`run` on `x` as the kernel's matrix takes it: real, and with its rows first."""

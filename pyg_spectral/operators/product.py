@@ -40,6 +40,12 @@ class Product(NamedTuple):
     def __matmul__(self, x: Tensor) -> Tensor:
         return self.step(x, Update())
 
+    def gradient(self, grad: Tensor, x: Tensor) -> Tensor:
+        """Of `⟨grad, self @ x⟩` in `values`."""
+        assert self.values is not None
+        left, right = (x, grad) if self.transposed else (grad, x)
+        return _EntryProducts.apply(self.handle, left, right, self.values.size(0))
+
     def step(self, x: Tensor, update: Update) -> Tensor:
         a, b, c, previous, term, coefficient = update[:6]
         if term is not None and coefficient is not None:
@@ -79,12 +85,11 @@ class _Step(torch.autograd.Function):
         (values, x), (a, b, c, transposed, rows) = ctx.saved_tensors, ctx.numbers
         _, for_values, for_x, for_previous, for_term = ctx.needs_input_grad[:5]
         grad_values = grad_x = None
+        product = Product(ctx.handle, (rows, ctx.columns), transposed, values)
         if for_values:
-            left, right = (x, grad) if transposed else (grad, x)
-            grad_values = a * _EntryProducts.apply(ctx.handle, left, right, values.size(0))
+            grad_values = a * product.gradient(grad, x)
         if for_x:
-            adjoint = Product(ctx.handle, (ctx.columns, rows), not transposed, values)
-            grad_x = adjoint.step(grad, Update(a, b))
+            grad_x = product.t().step(grad, Update(a, b))
         grad_previous = c * grad if for_previous else None
         return None, grad_values, grad_x, grad_previous, grad if for_term else None, *[None] * 5
 

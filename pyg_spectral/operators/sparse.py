@@ -1,5 +1,6 @@
 """The operator that runs on a sparse kernel."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -31,3 +32,8 @@ class SparseOperator(NamedTuple):
     def fixed(self, dtype: torch.dtype) -> Product | None:
         product = self.source.product(dtype)
         return product if product.values is None else None
+
+    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        if x.dim() == 2:
+            return run(x)
+        return run(x.movedim(self.node_dim, 0).contiguous()).movedim(0, self.node_dim)

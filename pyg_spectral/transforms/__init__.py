@@ -5,6 +5,7 @@ from pyg_spectral.transforms.add_eigenbasis import AddEigenbasis
 from pyg_spectral.transforms.add_filter_diagonal import AddFilterDiagonal
 from pyg_spectral.transforms.add_full_degree import AddFullDegree
 from pyg_spectral.transforms.add_laplacian_eigenvector_pe import AddLaplacianEigenvectorPE
+from pyg_spectral.transforms.face_to_cotangent import FaceToCotangent
 from pyg_spectral.transforms.lambda_max import LambdaMax
 from pyg_spectral.transforms.stored_terms import StoredTerms
 
@@ -14,6 +15,7 @@ __all__ = [
     "AddFilterDiagonal",
     "AddFullDegree",
     "AddLaplacianEigenvectorPE",
+    "FaceToCotangent",
     "LambdaMax",
     "StoredTerms",
 ]

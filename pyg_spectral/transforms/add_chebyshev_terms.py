@@ -13,7 +13,7 @@ from pyg_spectral.evaluate.recurrence import chebyshev, terms
 from pyg_spectral.evaluate.sweeps import recycling_step
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.features import read_features
+from pyg_spectral.graph.features import read_features, require_real
 from pyg_spectral.graph.fingerprint import fingerprints
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import pattern_of
@@ -136,6 +136,7 @@ class AddChebyshevTerms(GraphTransform):
         if is_sample(data):
             raise ValueError("AddChebyshevTerms got a sampled batch. Apply it to the full graph.")
         x, edges = read_features(data.x, 0).detach(), self._edges(data)
+        require_real(x, "terms are stored as real numbers")
         if x.dim() != 2 or x.size(0) != edges.num_nodes or 0 in x.shape:
             raise ValueError(
                 f"'data.x' must be [{edges.num_nodes}, features] and not empty, but is "
@@ -151,7 +152,7 @@ class AddChebyshevTerms(GraphTransform):
             if low < 0 or high > 2 * (1 + ROUNDING):
                 raise ValueError(
                     "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "
-                    "non-negative weights, and normalization 'sym' or 'rw'."
+                    "non-negative weights, no 'lumped_mass', and normalization 'sym' or 'rw'."
                 )
         values = laplacian.affine(1.0, -1.0).values(dtype)
         return Matrix(pattern_of(edges.edge_index, laplacian.shape), values)

@@ -8,15 +8,17 @@ from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
 class AddEigenbasis(GraphTransform):
-    r"""Solve $L U = U \Lambda$ for an undirected graph, to be read by `Eigenbasis.from_data`.
+    r"""Solve $L U = U \Lambda$, to be read by `Eigenbasis.from_data`. A directed graph needs `q`.
 
     Graphs of any sizes then batch in a `DataLoader`. Apply it after every transform that
     changes the graph. The basis is float64 if `data.x` is, and float32 otherwise.
 
     Args:
         k: How many modes to keep beyond the null space; `None` keeps all.
-        normalization: `"sym"` or `None`.
+        normalization: As in `normalize`. Any `data.lumped_mass` takes the place of the degree.
         self_loops: As in `normalize`.
+        q: As in `normalize`.
+        signed: As in `normalize`.
         weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the basis under.
 
@@ -31,15 +33,18 @@ class AddEigenbasis(GraphTransform):
         *,
         normalization: str | None = "sym",
         self_loops: float | None = 1.0,
+        q: float | None = None,
+        signed: bool = False,
         weight_attr: str | None = "edge_weight",
         attr_name: str = "eigenbasis",
     ) -> None:
-        basis_spec(k, normalization, self_loops)
+        basis_spec(k, normalization, self_loops, q, signed)
         self.k, self.normalization, self.self_loops = k, normalization, self_loops
+        self.q, self.signed = q, signed
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
     def forward(self, data: Data) -> Data:
-        spec = basis_spec(self.k, self.normalization, self.self_loops)
+        spec = basis_spec(self.k, self.normalization, self.self_loops, self.q, self.signed)
         edges, quota = self._edges(data), Quota(self.k)
         data[self.attr_name] = compute(edges, spec, quota, stored_dtype(data), self.weight_attr)
         return data

@@ -22,6 +22,8 @@ class AddFilterDiagonal(GraphTransform):
         k: How many modes to sum beyond the null space; `None` sums all.
         normalization: As in `AddEigenbasis`.
         self_loops: As in `normalize`.
+        q: As in `normalize`.
+        signed: As in `normalize`.
         weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the result under. `None` appends it to `data.x`.
 
@@ -36,18 +38,21 @@ class AddFilterDiagonal(GraphTransform):
         *,
         normalization: str | None = "sym",
         self_loops: float | None = 1.0,
+        q: float | None = None,
+        signed: bool = False,
         weight_attr: str | None = "edge_weight",
         attr_name: str | None = "filter_diagonal",
     ) -> None:
         check_filter(filter)
-        basis_spec(k, normalization, self_loops)
+        basis_spec(k, normalization, self_loops, q, signed)
         self.filter, self.k = filter, k
         self.normalization, self.self_loops = normalization, self_loops
+        self.q, self.signed = q, signed
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
-        spec = basis_spec(self.k, self.normalization, self.self_loops)
+        spec = basis_spec(self.k, self.normalization, self.self_loops, self.q, self.signed)
         stored = compute(self._edges(data), spec, Quota(self.k), stored_dtype(data), None)
         diagonal = Eigenbasis(stored).diagonal(self.filter)
         return add_node_attr(data, diagonal.unsqueeze(-1).flatten(1), self.attr_name)

@@ -33,7 +33,7 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
 
     def forward(self, data: Data) -> Data:
         check_count("k", self.k)
-        edges = self._edges(data)
+        edges = self._edges(data)._replace(mass=None)  # as PyG's knows none
         dtype = result_dtype(None, edges.edge_weight)
         found = self._directed(edges) if unbalanced(edges).any() else self._undirected(edges, dtype)
         padded = torch.nn.functional.pad(found, (0, self.k - found.size(1)))
@@ -51,7 +51,7 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
         return found * signs[: found.size(1)].to(found.device)
 
     def _directed(self, edges: Edges) -> Tensor:
-        index, weight, nodes, _ = edges
+        index, weight, nodes = edges[:3]
         k = min(self.k, nodes - 1)
         theirs = pyg.AddLaplacianEigenvectorPE(k, "found", self.is_undirected, **self.kwargs)
         theirs.SPARSE_THRESHOLD = max(self.SPARSE_THRESHOLD, k + 3)  # which ARPACK needs

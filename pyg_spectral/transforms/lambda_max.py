@@ -19,8 +19,8 @@ class LambdaMax(GraphTransform):
     r"""Store $\lambda_{max} = \max_i |\lambda_i(L)|$, for `ChebConv`.
 
     Unlike PyG's `LaplacianLambdaMax`, it has the layer's defaults and reads the layer's
-    weights. On an undirected graph the value is an upper bound, at most 1e-4 of itself too large.
-    The graph may also be directed.
+    weights, and any `lumped_mass`. On an undirected graph the value is an upper bound, at most
+    1e-4 of itself too large. The graph may also be directed.
 
     Args:
         normalization: The layer's: `"sym"`, `"rw"` or `None`.
@@ -47,12 +47,14 @@ class LambdaMax(GraphTransform):
     def forward(self, data: Data) -> Data:
         edges = self._edges(data)
         positive = is_definite(edges)
-        symmetric = (positive or self.normalization != "rw") and not unbalanced(edges).any()
+        has_roots = positive or edges.mass is not None  # of what it is normalised by
+        symmetric = (has_roots or self.normalization != "rw") and not unbalanced(edges).any()
         # There, "rw" has the eigenvalues of "sym".
         normalization = "sym" if symmetric and self.normalization else self.normalization
         spec = SenderLaplacian(normalization, self.self_loops)
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
-        data[self.attr_name] = min(radius * _FLOAT32_ROOM, spec.limit() if positive else math.inf)
+        limit = spec.limit() if positive and edges.mass is None else math.inf
+        data[self.attr_name] = min(radius * _FLOAT32_ROOM, limit)
         return data

@@ -274,25 +274,20 @@ class Wave(filters.Filter):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: FilterProp(filters.Function(Wave()), degree=9)(IMPULSE[:3], PATH),
-        lambda: FilterProp(Wave()),
-        lambda: FilterProp(filters.Bank([Wave()]), degree=9)(IMPULSE[:3], PATH),
-        lambda: FourierConv(1, 1, Wave())(IMPULSE[:3], Eigenbasis.from_graph(PATH)),
-        lambda: TermProp(Wave(), degree=2)(torch.ones(1, 3, 1)),
         lambda: filters.Heat(torch.tensor(1j)),
         lambda: filters.Chebyshev(3, init=Wave()),
         lambda: filters.GPR(1, init=[1j, 0]),
         lambda: filters.Free(3, init=Wave()),
     ],
 )
-def test_a_complex_response_is_never_cut(call):
+def test_complex_numbers_of_a_filter_are_never_cut(call):
     with pytest.raises(ValueError, match="complex.*Bank"):
         call()
 
 
-def test_a_complex_response_as_a_bank():
-    bank = filters.Bank([filters.Function(torch.cos), filters.Function(torch.sin)])
-    out = torch.complex(*FilterProp(bank)(torch.tensor([[1.0], [2], [3]]), PATH).chunk(2, dim=1))
+@pytest.mark.parametrize("filter", [Wave(), filters.Function(Wave()), filters.Bank([Wave()])])
+def test_a_complex_response(filter):
+    out = FilterProp(filter)(torch.tensor([[1.0], [2], [3]]), PATH)
     expected = [1.027 - 0.335j, 2.156 - 0.236j, 2.782 + 0.624j]
     assert out.flatten().tolist() == pytest.approx(expected, abs=1e-3)
 

@@ -155,8 +155,8 @@ def test_a_later_format_is_refused():
     torch.save(data.to_dict(), saved)
     saved.seek(0)
     data = Data.from_dict(torch.load(saved, weights_only=True))
-    data.eigenbasis["header"][0, 0] += 1
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+    data.eigenbasis["header"][0, 0] = 3
+    with pytest.raises(ValueError, match="format 3.*Upgrade"):
         Eigenbasis.from_data(data)
 
 
@@ -166,7 +166,7 @@ def test_a_later_format_is_refused():
         (lambda: Eigenbasis.from_graph(PATH[:, :3]), "ToUndirected"),
         (lambda: Eigenbasis.from_graph(PATH, torch.tensor([1, 1, 1, 1.01])), "ToUndirected"),
         (lambda: Eigenbasis.from_graph(torch.tensor([[0, 1, 2], [1, 2, 0]])), "ToUndirected"),
-        (lambda: AddEigenbasis(normalization="rw"), "Use 'sym'"),
+        (lambda: Eigenbasis.from_graph(PATH[:, :3]), "q=0.25"),
         (lambda: AddEigenbasis(-1), "'k' must be"),
         (lambda: AddEigenbasis(weight_attr="w")(as_data(messy())), "no attribute 'w'"),
         (lambda: AddEigenbasis()(Batch.from_data_list([as_data(messy())])), "one graph"),

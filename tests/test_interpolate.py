@@ -1,0 +1,66 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.autograd import gradcheck, gradgradcheck
+
+from pyg_spectral import interpolate
+
+import oracle
+from cases import assert_close
+from graphs import PATH, index_formats, matrix_formats, messy, path, ring, samples
+
+
+@settings(max_examples=100)
+@given(samples(symmetric=True), st.randoms(), st.sampled_from([torch.float64, torch.complex128]))
+def test_against_a_dense_solve(sample, random, dtype):
+    known = torch.tensor([random.random() < 0.4 for _ in range(sample.n)], dtype=torch.bool)
+    x, lap = sample.features(2, dtype=dtype), oracle.laplacian(*sample, None).to(dtype)
+    expected = x.clone()
+    inverse = torch.linalg.pinv(lap[~known][:, ~known], rtol=1e-10)  # so 0 where nothing is known
+    expected[:, ~known] = -inverse @ lap[~known][:, known] @ x[:, known]
+    x[:, ~known] = torch.nan
+    assert_close(interpolate(x, known, *sample[:2]), expected)
+
+
+def test_formats_types_and_gradients():
+    sample, known = messy(9, 14), torch.arange(9) < 3
+    x = sample.features().masked_fill(~known[:, None], torch.nan)
+    expected = interpolate(x, known, *sample[:2])
+    for graph in (index_formats(sample) | matrix_formats(sample)).values():
+        assert_close(interpolate(x, known, *graph), expected)
+    column = interpolate(x[:, 0].float(), known, *sample[:2])
+    assert column.dtype == torch.float32 and torch.equal(column[known], x[known, 0].float())
+    assert_close(column, expected[:, 0], 1e-6)
+
+    def call(x, half):
+        return interpolate(x, known, sample.edge_index, half.repeat(2))
+
+    inputs = x.requires_grad_(), sample.edge_weight.chunk(2)[0].clone().requires_grad_()
+    assert gradcheck(call, inputs) and gradgradcheck(call, inputs)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-200, 1e200])
+def test_a_long_path_gets_a_straight_line_at_any_scale(scale):
+    line, known = torch.linspace(-1, 2, 3000, dtype=torch.float64), torch.arange(3000) % 2999 == 0
+    assert_close(interpolate(scale * line * known, known, path(3000)) / scale, line, 1e-7)
+
+
+def test_a_nan_at_a_known_node_stays_in_its_column():
+    x = torch.tensor([[torch.nan, 1], [0, 0], [3, 3]])
+    out = interpolate(x, torch.tensor([True, False, True]), PATH)
+    assert out[1, 0].isnan() and out[1, 1] == 2
+
+
+@pytest.mark.parametrize(
+    ("known", "graph", "message"),
+    [
+        ([0], (PATH,), "Boolean mask"),
+        ([True, False, False], (ring(3),), "ToUndirected"),
+        ([True, False, False], (PATH, torch.tensor([1.0, 1, -2, -2])), "negative|cancel"),
+        ([True, False, False], (PATH, torch.tensor([1e-20, 1e-20, 1, 1])), "vanish"),
+    ],
+)
+def test_errors(known, graph, message):
+    with pytest.raises(ValueError, match=message):
+        interpolate(torch.ones(3), torch.tensor(known), *graph)

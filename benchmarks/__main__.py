@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import drop_ins, eigenbases, out_of_core, speedups, targets
+from benchmarks import drop_ins, eigenbases, out_of_core, scaling, speedups, targets
 from benchmarks.graphs import Graphs
 from benchmarks.measure import machine
 from pyg_spectral.nn import GCNConv
@@ -21,6 +21,7 @@ PARTS = {
     "drop-ins": drop_ins.report,
     "targets": targets.report,
     "eigenbases": eigenbases.report,
+    "scaling": scaling.report,
     "out-of-core": out_of_core.report,
 }
 

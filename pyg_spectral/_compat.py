@@ -22,6 +22,7 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 is_lazy_zero = Tensor._is_zerotensor
 no_torch_function = torch._C._disabled_torch_function_impl
+without_subclasses = torch._C.DisableTorchFunctionSubclass
 wrapper_tensor = Tensor._make_wrapper_subclass
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
@@ -104,6 +105,11 @@ def parameters_of(module: Module) -> Iterator[Tensor]:
     yield from module.parameters()
     for part in module.modules():
         yield from getattr(part, "_former_parameters", {}).values()
+
+
+def stop_workers(loader: Any) -> None:
+    """Persistent ones hold a copy of the loader as it was."""
+    loader._iterator = None
 
 
 class _Absent:

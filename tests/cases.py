@@ -49,6 +49,7 @@ class Case(NamedTuple):
     homogeneous: bool = True  # `f(x) = g(x) W + bias`, so that scaling x or W scales the first part
     matrices_are_weighted_edges: bool = True
     signed: bool = False
+    takes_samples: bool = True
 
     def layer(self, in_channels=3, out_channels=2, dtype=torch.float64, **kwargs):
         """With every parameter moved off its start, so that zeros hide nothing."""
@@ -177,16 +178,20 @@ VARIANTS = {
     "FilterConv at its own degree": Case(
         lambda i, o, **kwargs: FilterConv(i, o, filters.Tikhonov(0.5), **kwargs), 1e-4, True
     ),
-    "FilterConv magnetic": Case(with_filter(Magnetic, lambda: filters.Chebyshev(3), q=0.2)),
+    "FilterConv magnetic": Case(
+        with_filter(Magnetic, lambda: filters.Chebyshev(3), q=0.2), takes_samples=False
+    ),
     "FilterConv magnetic and signed, rw": Case(
         with_filter(Magnetic, lambda: filters.GPR(2), q=0.25, signed=True, normalization="rw"),
         signed=True,
+        takes_samples=False,
     ),
     "FilterConv signed": Case(
         with_filter(FilterConv, lambda: filters.Heat(0.5), signed=True, degree=10),
         1e-7,
         True,
         signed=True,
+        takes_samples=False,
     ),
     "SGConv cached": composite(with_options(nn.SGConv, 2, cached=True, add_self_loops=False)),
     "MixHopConv of one power": composite(with_options(nn.MixHopConv, [1])),
@@ -205,6 +210,7 @@ def over(cases, edges_only=False, having=None):
 
 every_case = over(LAYERS | VARIANTS)
 every_edge_case = over(LAYERS | VARIANTS, edges_only=True)
+every_sampled_case = over(LAYERS | VARIANTS, True, "takes_samples")
 every_layer = over(LAYERS)
 every_edge_layer = over(LAYERS, edges_only=True)
 every_weighted_case = over(LAYERS | VARIANTS, True, "takes_weights")

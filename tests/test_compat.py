@@ -133,6 +133,11 @@ def test_pygs_tables_of_message_hooks(stage, when):
     assert _compat.fused_hooks(layer)[when == "forward"] == [print] * fused
 
 
+def test_a_loaders_persistent_workers():
+    loader = torch.utils.data.DataLoader(range(2))
+    assert "_iterator" in vars(loader)
+
+
 def test_pygs_explainer_masks():
     layer = pyg.GCNConv(1, 1)
     set_masks(layer, torch.zeros(2), torch.tensor([[0, 1], [0, 0]]))

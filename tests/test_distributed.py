@@ -1,25 +1,25 @@
-"""examples/distributed.py under the real torchrun, with two ranks on loopback."""
+"""Sharded layers and examples/distributed.py under the real torchrun, on loopback."""
 
 import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 
 from pyg_spectral.nn import FilterProp
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-EPOCHS = 150
+TESTS, EPOCHS = Path(__file__).parent, 60
 
 
-def torchrun(script, *arguments):
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --nnodes 1 --rdzv-backend c10d"
+def torchrun(script, *arguments, ranks=2):
+    launcher = f"-m torch.distributed.run --nproc-per-node {ranks} --nnodes 1 --rdzv-backend c10d"
     loopback = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-    path = os.pathsep.join([str(EXAMPLES), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join([str(EXAMPLES), str(TESTS), os.environ.get("PYTHONPATH", "")])
     return subprocess.Popen(
         [sys.executable, *f"{launcher} {loopback}".split(), script, *map(str, arguments)],
         stdout=subprocess.PIPE,
@@ -73,19 +73,24 @@ dist.destroy_process_group()
             )
 
 
-def test_a_killed_run_resumes_to_the_same_end(tmp_path):
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_sharded_layers_give_the_results_of_one_process(ranks):
+    assert finish(torchrun(TESTS / "on_shards.py", ranks=ranks)).count("All agree") == ranks
+
+
+@pytest.mark.parametrize("mode", [[], ["--full-batch"]], ids=["rows", "full batch"])
+def test_a_run_with_a_killed_rank_resumes_to_the_same_end(mode, tmp_path):
     def start(name):
-        return torchrun(EXAMPLES / "distributed.py", "--work", tmp_path / name, "--epochs", EPOCHS)
+        return torchrun(
+            EXAMPLES / "distributed.py", "--work", tmp_path / name, "--epochs", EPOCHS, *mode
+        )
 
     assert "resumed from 0" in finish(start("unbroken"))
 
     doomed, checkpoint = start("broken"), tmp_path / "broken" / "checkpoint.pt"
     while not checkpoint.exists() and doomed.poll() is None:
         time.sleep(0.005)
-    launcher = psutil.Process(doomed.pid)
-    for process in (*launcher.children(recursive=True), launcher):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    psutil.Process(doomed.pid).children()[-1].kill()
     doomed.communicate()
     reached = torch.load(checkpoint)["epoch"]
     assert 0 < reached < EPOCHS

@@ -12,9 +12,11 @@ from graphs import PATH, index_formats, matrix_formats, messy, path, ring, sampl
 
 
 @settings(max_examples=100)
-@given(samples(symmetric=True), st.randoms(), st.sampled_from([torch.float64, torch.complex128]))
-def test_against_a_dense_solve(sample, random, dtype):
-    known = torch.tensor([random.random() < 0.4 for _ in range(sample.n)], dtype=torch.bool)
+@given(
+    samples(symmetric=True), st.integers(0, 99), st.sampled_from([torch.float64, torch.complex128])
+)
+def test_against_a_dense_solve(sample, seed, dtype):
+    known = torch.rand(sample.n, generator=torch.manual_seed(seed)) < 0.4
     x, lap = sample.features(2, dtype=dtype), oracle.laplacian(*sample, None).to(dtype)
     expected = x.clone()
     inverse = torch.linalg.pinv(lap[~known][:, ~known], rtol=1e-10)  # so 0 where nothing is known

@@ -20,6 +20,7 @@ from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.dense import is_addend
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
+from pyg_spectral.operators.sharded import ShardedOperator
 
 Weight: TypeAlias = Linear | list[Linear] | None
 
@@ -113,17 +114,35 @@ def _with_matrix(
         return finish(multiply(matrix, filtered, dtype, bias), None, dtype)
     mapped = multiply(matrix, x, dtype)
     fits = bias is not None and x.dim() == 2 and is_addend(bias, mapped, rows, outputs)
-    if fits and numbers is None and expansion.recurrence:
+    if (
+        fits
+        and numbers is None
+        and expansion.recurrence
+        and not isinstance(operator, ShardedOperator)
+    ):
         return finish(_last_term(operator, expansion, mapped, bias), None, dtype)
     return _biased(operator, _with_numbers(operator, expansion, mapped), bias, x)
 
 
 def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:
     x = as_type(densified(x), working_dtype(x.dtype))
+    if isinstance(operator, ShardedOperator):
+        return _on_shards(operator, expansion, x)
     if expansion.coefficients is None:
         return _last_term(operator, expansion, x, None)
     mixer = Numbers(expansion.as_bank().to(x.device), expansion.merges)
     return _mixed(operator, expansion, mixer, x)
+
+
+def _on_shards(operator: ShardedOperator, expansion: Expansion, x: Tensor) -> Tensor:
+    """`_with_numbers`, between two exchanges."""
+    members = 1
+    if expansion.coefficients is not None:
+        _, members, channels = (numbers := expansion.as_bank()).shape
+        own = numbers if channels == 1 else operator.shards.own_columns(numbers)
+        expansion = expansion._replace(coefficients=own)
+    run = partial(_with_numbers, operator.inner, expansion)
+    return operator.by_columns(run, x, *((members, 1) if expansion.merges else (1, members)))
 
 
 def _last_term(operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -140,13 +159,24 @@ def _with_matrices(
     dtype = working_dtype(x.dtype)
     # Where all the results together are narrow, one pass over `x` beats one for each term.
     is_wide = len(matrices) * matrices[0].size(0) > x.size(-1)
-    if x.layout == torch.strided and is_wide and not matrices[0].is_complex():
+    plain = x.layout == torch.strided and not matrices[0].is_complex()
+    if is_wide and plain and not isinstance(operator, ShardedOperator):
         return _mixed(operator, expansion, Matrices(torch.stack(matrices)), as_type(x, dtype))
     wide, together = _precision(operator, expansion, x), multiply(torch.cat(matrices), x, x.dtype)
-    parts = as_type(together, wide).chunk(len(matrices), dim=-1)
-    return narrowed(
-        clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None)), dtype
-    )
+
+    def summed(operator: Operator, columns: Tensor) -> Tensor:
+        parts = (
+            as_type(columns, wide)
+            .unflatten(-1, (len(matrices), columns.size(-1) // len(matrices)))
+            .unbind(-2)
+        )
+        return narrowed(
+            clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None)), dtype
+        )
+
+    if isinstance(operator, ShardedOperator):
+        return operator.by_columns(partial(summed, operator.inner), together, len(matrices))
+    return summed(operator, together)
 
 
 def _with_modules(

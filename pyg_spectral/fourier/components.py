@@ -5,6 +5,7 @@ import scipy.sparse
 import torch
 from numpy import ndarray
 
+from pyg_spectral.graph.checks import check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.specs import Spec, compiled_values
@@ -19,10 +20,15 @@ def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray,
         t if t is None else t.detach().cpu().double() for t in (edges.edge_weight, edges.mass)
     )
     if symmetric and weight is not None:
+        check_weight_values(weight)
         index, weight = torch.cat([index, index.flip(0)], dim=1), (weight / 2).repeat(2)
     edges = Edges(index, weight, nodes, None, mass)
     found = compiled_values(spec, edges, False, False, (1.0, 0.0), torch.float64)
     values = (GraphMatrix(edges, spec).values(torch.float64) if found is None else found).numpy()
+    if not abs(values).max(initial=0.0) < 1e300:
+        raise ValueError(
+            "The Laplacian's entries overflow. Scale the weights down, or the mass up."
+        )
     (kept,), diagonal = values.nonzero(), np.arange(nodes)
     col, row = (np.concatenate([ends, diagonal])[kept] for ends in spec.positions(index).numpy())
     return row, col, values[kept]

@@ -11,7 +11,7 @@ class Quota(NamedTuple):
     """The null space and `k` more modes. A value's `slack` is how far off a copy of it may be."""
 
     k: int | None
-    whole: bool = True  # an eigenspace at the cut is kept whole
+    whole: bool = True  # with eigenspaces kept whole. If not, k + 1 modes of a component suffice
     ceiling: float = math.inf  # other components already fill the quota up to here
 
     def cut(self, values: ndarray, slack: ndarray) -> float:
@@ -27,7 +27,7 @@ class Quota(NamedTuple):
         count = np.count_nonzero(values - slack <= self.cut(values, slack))
         if self.whole or self.k is None:
             return int(count)
-        return int(min(count, np.count_nonzero(values <= slack) + self.k))
+        return min(int(count), self.k + 1)
 
 
 def eigenspaces(values: ndarray, slack: ndarray) -> tuple[ndarray, ndarray]:

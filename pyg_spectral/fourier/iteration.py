@@ -123,7 +123,9 @@ def _progress(
     now, slack = up_to(wanted), np.full(len(values), _slack(len(values)))
     if wanted == len(values):
         return now
-    short_of_cut = now.cut + 2 * slack[0] < quota.cut(values, slack)  # set by others, or by zero
+    short_of_cut = (quota.whole or wanted <= (quota.k or 0)) and now.cut + 2 * slack[0] < quota.cut(
+        values, slack
+    )  # set by others, or by zero
     # A vector of the last eigenspace with a trace of a higher mode has such a large residual.
     mixed = (
         quota.whole and now.worst <= now.goal and errors[wanted] > 0.3 * (values[wanted] - now.cut)

@@ -14,7 +14,7 @@ from pyg_spectral.fourier.components import kernel_matrix, spectral_interval
 from pyg_spectral.kernels.update import Update
 
 _DENSE_NODES, _DENSE_DIRECTED_NODES, _MOST_DENSE_NODES = 200, 400, 3000
-_EXCESS = np.array([1e-7, 1e-6, 1e-5, 3e-5, 9e-5])  # bounds that are tried, above the estimate
+_EXCESS = np.array([1e-7, 1e-6, 1e-5, 3e-5, 7.5e-5])  # bounds that are tried, above the estimate
 _RISK = 1e-7  # of a start so nearly orthogonal to the eigenvector that a bound is wrong
 # When ARPACK needs a fresh vector, SciPy 1.17 draws it from `rng`. Before, ARPACK seeds itself.
 _ARPACK_SEED = {"rng": 0} if "rng" in signature(eigs).parameters else {}

@@ -56,6 +56,10 @@ def solve(edges: Edges, spec: Laplacian, quota: Quota, dtype: torch.dtype) -> di
         most = first + max(1, _STACK_ELEMENTS // sizes[first] ** 2)
         stop = min(sizes.searchsorted(sizes[first], "right"), most)
         stacks.append(_dense_modes(parts, first, stop, quota, stored))
+        if quota.k is not None and stacks[-1].values.shape[-1] > quota.k + 1:
+            kept = sum(stack.vectors.size for stack in stacks)
+            what = f"Keeping the {kept:,} entries of eigenvalues that repeat at the cut"
+            require_memory(2 * stored.itemsize * kept, what, "Choose a smaller k.")
         first = stop
 
     # An eigenspace too large to hold may yet fall beyond the cut, so it gets a second turn.

@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+SAMPLED_BACKWARDS = (
+    "A sampled graph holds the edges into its nodes, which flow='target_to_source' would not "
+    "follow. Use the default flow, and reverse the full graph's edges if need be."
+)
+
 
 class Edges(NamedTuple):
     edge_index: Tensor  # sources, then targets
@@ -15,11 +20,11 @@ class Edges(NamedTuple):
     def flipped(self) -> "Edges":
         """Every edge turned around, in the same order."""
         if self.full_degree is not None:
-            raise ValueError(
-                "A sampled graph holds the edges into its nodes, which flow='target_to_source' "
-                "would not follow. Use the default flow: the full graph is undirected."
-            )
+            raise ValueError(SAMPLED_BACKWARDS)
         return self._replace(edge_index=self.edge_index.flip(0))
+
+    def samples_directed(self) -> bool:
+        return self.full_degree is not None and self.full_degree.shape[1:] == (5,)
 
     def is_loop(self) -> Tensor:
         return self.edge_index[0] == self.edge_index[1]

@@ -60,7 +60,7 @@ def normalized_entries(
             sampled, total, degree = degree, full_degree, full_degree
         else:
             sampled = sum_at(target, torch.ones_like(target, dtype=dtype), num_nodes)
-            degree, loop, loop_count, total = full_degree.unbind(1)
+            degree, loop, loop_count, total = full_degree[:, :4].unbind(1)
         # Each sampled edge stands in for those of its target that were left out.
         weight = weight * (total / _nonzero(sampled)).index_select(0, target)
 

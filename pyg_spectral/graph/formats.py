@@ -11,9 +11,10 @@ from torch_geometric.utils import is_torch_sparse_tensor
 
 from pyg_spectral._compat import coo_parts
 from pyg_spectral.graph.checks import check_index_type, check_weight_shape, outside, violated
+from pyg_spectral.graph.sampled_index import SampledIndex
 from pyg_spectral.graph.sparse_autograd import as_coalesced, compressed_values
 
-_GRAPHS = Tensor, SparseTensor
+_GRAPHS, _WRAPPED = (Tensor, SparseTensor), (EdgeIndex, SampledIndex)
 _CONVERSIONS = {
     "networkx": "Take the edge_index of torch_geometric.utils.from_networkx(graph), and its "
     "weight if the edges have one.",
@@ -87,7 +88,7 @@ def stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tens
     if isinstance(graph, SparseTensor):
         return graph.storage.col(), graph.storage.value()
     if graph.layout == torch.strided:
-        return graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, edge_weight
+        return graph.as_tensor() if isinstance(graph, _WRAPPED) else graph, edge_weight
     if graph.is_sparse:
         return coo_parts(graph)
     by_row = graph.layout == torch.sparse_csr
@@ -118,7 +119,7 @@ def read_edges(
         assert isinstance(edge_index, Tensor)
         index = edge_index
         if not torch.jit.is_scripting():
-            index = index.as_tensor() if isinstance(index, EdgeIndex) else index
+            index = index.as_tensor() if isinstance(index, _WRAPPED) else index
     if not torch.jit.is_tracing():
         check_index_type(index)
         if edge_weight is not None:

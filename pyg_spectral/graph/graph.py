@@ -14,6 +14,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
 from pyg_spectral.graph.mass import MASS_ATTR, checked_mass
 from pyg_spectral.graph.reuse import Prepared, pattern_of
+from pyg_spectral.graph.sampled_index import SampledIndex
 from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
 from pyg_spectral.operators.handles import to_handle
 
@@ -57,6 +58,8 @@ class Graph:
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
+        if isinstance(edge_index, SampledIndex) and degree is None:
+            degree = edge_index.degrees(weight)[:num_nodes]  # trimming drops the last nodes
         if num_nodes is None:
             sizes = [len(t) for t in (degree, mass) if t is not None and t.dim()]
             num_nodes = sizes[0] if sizes else declared_size(edge_index)
@@ -85,15 +88,16 @@ class Graph:
     ) -> "Graph":
         """The graph of a `Data` or a batch, with any `lumped_mass` and stored full degrees.
 
-        A batch from `NeighborLoader` without `AddFullDegree`'s is refused. So are degrees that
-        no longer fit the edges.
+        A batch from `NeighborLoader` is refused, unless the loader was converted or the graph has
+        passed `AddFullDegree`. So are degrees that no longer fit the edges.
         """
         edge_index, edge_weight = graph_of_data(data, weight_attr)
-        degree, mass = stored_degree(data), getattr(data, MASS_ATTR, None)
+        degree = None if isinstance(edge_index, SampledIndex) else stored_degree(data)
+        mass = getattr(data, MASS_ATTR, None)
         graph = cls(
             edge_index, edge_weight, data.num_nodes, degree=degree, mass=mass, kernel=kernel
         )
-        if graph._degree is not None:
+        if degree is not None:
             check_current(
                 Edges(graph._edge_index, graph._edge_weight, graph.num_nodes, graph._degree), data
             )
@@ -130,3 +134,13 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+def graph_of_sample(index: SampledIndex, edge_weight: Tensor | None, num_nodes: int) -> Graph:
+    """Built once for all the layers that get this tensor."""
+    degree, plain = index.degrees(edge_weight)[:num_nodes], index.as_tensor()
+    known = index.graphs.get(key := (num_nodes, edge_weight is None))
+    if known is None or not torch.equal(known._edge_index, plain):
+        weight = None if edge_weight is None else edge_weight.detach()
+        known = index.graphs[key] = Graph(plain, weight, num_nodes, degree=degree)
+    return known

@@ -53,14 +53,8 @@ class Phased(Laplacian):
         adjacency = Adjacency(self.normalization, self.self_loops)
         sizes, diagonal = (self._plain() if self.laplacian else adjacency).entries(plain, dtype)
         if self.signed:  # so far, a negative loop has counted as a positive one
-            negative = (
-                sum_at(
-                    edges.edge_index[1],
-                    factors.real[: len(edges.is_loop())] * edges.is_loop(),
-                    edges.num_nodes,
-                )
-                < 0
-            )
+            own = factors.real.narrow(0, 0, edges.edge_index.size(1)) * edges.is_loop()
+            negative = sum_at(edges.edge_index[1], own, edges.num_nodes) < 0
             twice = 2 * negative * adjacency.entries(plain, dtype).diagonal
             diagonal = diagonal + twice if self.laplacian else diagonal - twice
         return Entries(sizes * factors, diagonal)
@@ -79,7 +73,7 @@ class Phased(Laplacian):
         weight = torch.ones_like(index[0], dtype=dtype) if given is None else given.to(dtype)
         check_weight_values(weight)
         ahead, back, repeats = _pair_totals(edges, weight)
-        signs = 1 - 2 * ((ahead < 0) & self.signed).to(dtype)
+        signs = 1 - 2 * (ahead < 0).to(dtype) if self.signed else torch.ones_like(weight)
         weight = signs * ahead / repeats if self.signed else weight
         if given is None and self.self_loops:  # repeated loops then count once
             weight = torch.where(edges.is_loop(), 1 / repeats, weight)

@@ -6,6 +6,7 @@ from torch_geometric.data import Data
 
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import degree_table, sum_at
+from pyg_spectral.graph.symmetry import unbalanced
 
 # Stored datasets depend on this name and on the columns of `full_degree_table`.
 DEGREE_ATTR = "full_degree"
@@ -20,9 +21,17 @@ def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
     return torch.stack([*columns, sum_at(target, ones, edges.num_nodes)], dim=1).to(dtype)
 
 
+def table_with_directions(edges: Edges, dtype: torch.dtype) -> Tensor:
+    """That table, and for a directed graph a fifth column: the weight of the edges out."""
+    table = full_degree_table(edges, dtype)
+    if not unbalanced(edges).any():
+        return table
+    return torch.cat([table, full_degree_table(edges.flipped(), dtype)[:, :1]], dim=1)
+
+
 def is_sample(data: Data) -> bool:
     """Whether one of PyG's neighbour loaders made this."""
-    return "root_n_id" in data or ("n_id" in data and ("input_id" in data or "e_id" in data))
+    return "root_n_id" in data or ("n_id" in data and "input_id" in data)
 
 
 def stored_degree(data: Data) -> Tensor | None:
@@ -31,8 +40,8 @@ def stored_degree(data: Data) -> Tensor | None:
     if is_sample(data):
         raise ValueError(
             "This batch is a sample, and normalising it by its own degrees gives wrong results. "
-            "Apply pyg_spectral.transforms.AddFullDegree to the full graph before you build the "
-            "loader."
+            "Call pyg_spectral.convert(loader), or apply transforms.AddFullDegree to the full "
+            "graph before you build the loader."
         )
     return None
 
@@ -63,7 +72,10 @@ def check_current(edges: Edges, data: Data) -> None:
 def check_full_degree(
     degree: Tensor, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int
 ) -> None:
-    if degree.shape not in ((num_nodes,), (num_nodes, 4)) or degree.device != edge_index.device:
+    if (
+        degree.shape not in ((num_nodes,), (num_nodes, 4), (num_nodes, 5))
+        or degree.device != edge_index.device
+    ):
         raise ValueError(
             f"'degree' must have shape [{num_nodes}] and lie on {edge_index.device}, but has "
             f"shape {list(degree.shape)} on {degree.device}. Index the full graph's degrees with "

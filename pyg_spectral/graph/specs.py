@@ -51,6 +51,11 @@ class Spec:
         return False
 
     @property
+    def uses_degrees(self) -> bool:
+        """If not, a loader's sample is used as it comes."""
+        return True
+
+    @property
     def takes_signs(self) -> bool:
         """Whether `limit` holds with negative weights too."""
         return False
@@ -112,6 +117,10 @@ class Adjacency(Spec):
         options = self.normalization, self.self_loops
         return normalized_entries(index, weight, nodes, dtype, *options, False, full_degree)
 
+    @property
+    def uses_degrees(self) -> bool:
+        return self.normalization is not None
+
     def keeps_edges(self, edges: Edges) -> bool:
         return self.self_loops == 0 and edges.full_degree is None
 
@@ -166,8 +175,8 @@ class Laplacian(Spec):
         if self.normalization == "rw":  # which is D^-½ · sym · D^½
             degree = self.degree(edges).abs()
             ratio = (highest(degree) * highest(1 / degree)).sqrt().clamp(min=1.0)
-        if edges.full_degree is not None:  # a sample stands for an undirected graph
-            return ratio
+        if edges.full_degree is not None:  # a sample stands for its full graph
+            return math.inf * ratio if edges.samples_directed() else ratio
         return torch.where(unbalanced(edges).any(), math.inf, ratio)
 
 
@@ -176,8 +185,12 @@ class SenderLaplacian(Laplacian):
     """With degrees summed over the senders, as PyG's `ChebConv` does for `"sym"` and `None`."""
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
-        same = self.normalization == "rw" or edges.full_degree is not None
-        return super().entries(edges if same else edges.flipped(), dtype)
+        table = edges.full_degree
+        if self.normalization != "rw" and table is None:
+            edges = edges.flipped()
+        elif self.normalization != "rw" and table is not None and edges.samples_directed():
+            edges = edges._replace(full_degree=torch.cat([table[:, 4:], table[:, 1:]], dim=1))
+        return super().entries(edges, dtype)
 
 
 @dataclass(frozen=True)
@@ -185,6 +198,10 @@ class Neighbours(Spec):
     """The sum or mean over the edges into a node. A sample's are never rescaled."""
 
     mean: bool = False
+
+    @property
+    def uses_degrees(self) -> bool:
+        return False
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         target, weight = edges.edge_index[1], edges.edge_weight

@@ -37,12 +37,17 @@ def check_symmetric(edges: Edges, user: str) -> None:
 
 def asymmetry(edges: Edges, user: str) -> str:
     """The error for a graph that is not undirected."""
+    if edges.samples_directed():
+        return (
+            f"{user} needs a symmetric adjacency, but the loader's graph is directed. Apply "
+            "torch_geometric.transforms.ToUndirected to it first, or use a polynomial such as GPR."
+        )
     node = int(readable(unbalanced(edges).nonzero()[:1]).sum()) if edges.num_nodes else 0
     fault = f"{user} needs a symmetric adjacency, but the edges into node {node} differ from "
     fault += "those out of it."
     sampled = (
-        "Apply pyg_spectral.transforms.AddFullDegree to the full graph, sample "
-        "required_hops(model) hops, and pass Graph.from_data(batch) to a filter layer."
+        "Call pyg_spectral.convert(loader), which gives a sample its true degrees, as "
+        "transforms.AddFullDegree and Graph.from_data also do."
     )
     if _looks_sampled(edges.edge_index):
         return (

@@ -54,7 +54,7 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
     def _thinned(self, adjacency: Operator, x: Tensor, graph: GraphLike) -> Iterator[Operator]:
         index, weight = adjacency.source.messages(working_dtype(x.dtype))
         if is_sparse_graph(graph) and self._options()[1]:  # PyG's loops then stand in their rows
-            order = torch.argsort(index[1] * x.size(self.node_dim) + index[0], stable=True)
+            order = torch.argsort(index[1] * self._num_nodes(x) + index[0], stable=True)
             index, weight = index[:, order], weight[order]
         for _ in range(self.K):
             weight = F.dropout(weight, self.dropout)

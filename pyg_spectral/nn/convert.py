@@ -5,34 +5,62 @@ from collections import defaultdict
 from typing import Any, TypeVar
 
 import torch
+from torch.utils.data import DataLoader
 from torch_geometric.nn import MessagePassing
 
 from pyg_spectral import nn
 from pyg_spectral._compat import CACHED_GRAPH, change_class, take_cached_graph
 from pyg_spectral.nn.base import SpectralLayer
+from pyg_spectral.nn.convert_loader import convert_loader
 from pyg_spectral.nn.drop_in import DropIn
 from pyg_spectral.nn.strict import signature_of_cache
 
-Model = TypeVar("Model", bound=torch.nn.Module)
+Target = TypeVar("Target", bound=torch.nn.Module | DataLoader)
 
 _LAYERS = [kind for kind in vars(nn).values() if isinstance(kind, type)]
 _TWINS: dict[type, Any] = {kind.__bases__[-1]: kind for kind in _LAYERS if issubclass(kind, DropIn)}
 
 
-def convert(model: Model, *, strict: bool = True, verbose: bool = False) -> Model:
-    """Make each of PyG's layers within `model` this package's layer of the same name.
+def convert(
+    target: Target | None = None,
+    /,
+    *,
+    model: torch.nn.Module | None = None,
+    strict: bool = True,
+    verbose: bool = False,
+    weight_attr: str | None = "edge_weight",
+) -> Target:
+    """Speed up a model that is built on PyG's layers, or make a loader's samples exact.
 
-    The modules stay the same objects, with their parameters, sharing, hooks and training
-    mode, so an existing optimizer keeps working. It warns if it finds nothing to convert.
+    In a model, each of PyG's layers becomes this package's layer of the same name. The modules
+    stay the same objects, with their parameters, sharing, hooks and training mode, so an existing
+    optimizer keeps working. It warns if it finds nothing to convert.
+
+    A loader then yields batches whose `edge_index` knows the true degrees, and how many hops were
+    sampled. It may be a `NeighborLoader`, a `LinkNeighborLoader` or a subgraph sampler.
 
     Args:
-        model: A model or a single layer. It is changed in place, and returned.
+        target: A model, a single layer or a loader. It is changed in place, and returned.
+        model: With a loader, the converted model that it has to sample enough hops for.
         strict: Give PyG's results, and raise at any call where those differ from the layer's
             formula. `False` gives the formula's. It also applies to layers converted before.
         verbose: Print the layers that were converted, and those that were left, with the reason.
+        weight_attr: The attribute of the loader's graph that holds the edge weights, if any.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"'model' is of type {type(model).__name__}. Pass a torch.nn.Module.")
+    converted: Any = model if target is None else target
+    if isinstance(converted, DataLoader):
+        convert_loader(converted, model, weight_attr)
+    elif isinstance(converted, torch.nn.Module) and (target is None or model is None):
+        _convert_model(converted, strict, verbose)
+    else:
+        raise TypeError(
+            f"convert got a {type(converted).__name__}. Pass one torch.nn.Module, or a loader, "
+            "before any wrapper such as PrefetchLoader."
+        )
+    return converted
+
+
+def _convert_model(model: torch.nn.Module, strict: bool, verbose: bool) -> None:
     outcomes, any_is_ours = defaultdict(list), False
     for path, layer in model.named_modules():
         if isinstance(layer, MessagePassing):
@@ -42,10 +70,9 @@ def convert(model: Model, *, strict: bool = True, verbose: bool = False) -> Mode
     if not any_is_ours:
         found = ["It left these:", *lines] if lines else ["It holds no MessagePassing layer."]
         message = f"convert changed nothing in {type(model).__name__}. " + "\n".join(found)
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)
     elif verbose:
         print(f"convert({type(model).__name__}):", *lines, sep="\n")
-    return model
 
 
 def _convert(layer: Any, strict: bool) -> str:

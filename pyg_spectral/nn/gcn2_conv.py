@@ -34,7 +34,7 @@ class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
         x, dim, alpha = read_features(x, self.node_dim), self.node_dim, self.alpha
         check_weight(self.weight1, x)
         adjacency = self.adjacency(x, edge_index, edge_weight)
-        x_0, rows = widened(x_0, dim), adjacency.source.shape[0]
+        x_0, rows = widened(x_0, dim), x.size(dim) if self._shards else adjacency.source.shape[0]
         if not torch.jit.is_tracing() and x_0.size(dim) < rows:
             raise ValueError(f"'x_0' has {x_0.size(dim)} nodes. Give it at least {rows}.")
         x_0 = x_0.narrow(dim, 0, rows) if torch.jit.is_tracing() or x_0.size(dim) > rows else x_0

@@ -10,20 +10,34 @@ def required_hops(model: torch.nn.Module) -> int:
     """The hops to sample for `model`: the sum of its layers' `num_hops`.
 
     That is exact for layers that run once each, in sequence, and more than enough for
-    parallel branches. Add to it if your `forward` calls a layer more than once. A filter
-    whose degree could move, with its parameters or with the graph, has to be given a `degree`.
+    parallel branches. The relations of `to_hetero` and `HeteroConv` count as one layer. Add to it
+    if your `forward` calls a layer more than once. A filter whose degree could move, with its
+    parameters or with the graph, has to be given a `degree`.
     """
-    total = 0
-    for path, layer in model.named_modules(remove_duplicate=False):
-        if isinstance(layer, MessagePassing):
-            hops = getattr(layer, "num_hops", None)
-            if isinstance(layer, Approximating):
-                hops = layer.static_degree(f"required_hops({path or 'the model'})")
-            if hops is None:
-                raise ValueError(
-                    f"{path or 'The model'} ({type(layer).__name__}) has no finite 'num_hops'. "
-                    "FourierConv is global, so use a polynomial layer. For PyG's layers, call "
-                    "pyg_spectral.convert, or set num_hops on them."
-                )
-            total += hops
-    return total
+    return _hops(model, "")
+
+
+def _hops(module: torch.nn.Module, path: str) -> int:
+    # Unlike `named_children`, this lists a module as often as it occurs.
+    children = [
+        item
+        for item in module.named_modules(remove_duplicate=False)
+        if item[0] and "." not in item[0]
+    ]
+    within = [_hops(child, f"{path}.{name}".lstrip(".")) for name, child in children]
+    if isinstance(module, torch.nn.ModuleDict) and all(
+        name.count("__") >= 2 for name, _ in children
+    ):
+        return max(within, default=0)
+    if not isinstance(module, MessagePassing):
+        return sum(within)
+    hops = getattr(module, "num_hops", None)
+    if isinstance(module, Approximating):
+        hops = module.static_degree(f"required_hops({path or 'the model'})")
+    if hops is None:
+        raise ValueError(
+            f"{path or 'The model'} ({type(module).__name__}) has no finite 'num_hops'. "
+            "FourierConv is global, so use a polynomial layer. For PyG's layers, call "
+            "pyg_spectral.convert, or set num_hops on them."
+        )
+    return hops + sum(within)

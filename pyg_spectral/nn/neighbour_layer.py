@@ -42,6 +42,10 @@ class NeighbourLayer(DropIn):
             return x, x
         if len(x) != 2:
             raise ValueError(f"'x' has {len(x)} parts. Pass one tensor, or (x_source, x_target).")
+        if hasattr(x[0], "device_mesh"):
+            raise ValueError(
+                "Sharded features need one set of nodes. Pass one DTensor, not a pair."
+            )
         source = read_features(x[0], self.node_dim)
         return source, None if x[1] is None else read_features(x[1], self.node_dim)
 
@@ -60,7 +64,9 @@ class NeighbourLayer(DropIn):
         if isinstance(graph, SparseTensor) and graph.has_value() and not self._takes_weights:
             graph = graph.set_value(None, layout=None)
         sizes = None if sources == targets else (sources, targets)
-        operator = self.operator(x[0], graph, edge_weight, sizes=sizes, pair=x)
+        operator = self.operator(
+            x[0], graph, edge_weight, sizes=sizes, pair=x if self._shards is None else (x[0], None)
+        )
         if self._strict and not (self._takes_weights or (self.fuse and not self.explain)):
             strict.check_values_unused(self, operator.source, graph)
         return operator
@@ -73,7 +79,7 @@ class NeighbourLayer(DropIn):
             )
         found: list[int] = []
         for part, declared, given in zip(x, declared_sizes(graph), size or (None, None)):  # noqa: B905
-            counts = [None if part is None else part.size(self.node_dim), declared, given]
+            counts = [None if part is None else self._num_nodes(part), declared, given]
             known = [count for count in counts if count is not None] or found
             if any(count != known[0] for count in known[1:]):
                 side = "targets" if found else "sources"

@@ -11,12 +11,14 @@ from torch_geometric.utils import scatter
 from pyg_spectral._compat import explainer_masks, has_fused_hooks
 from pyg_spectral.evaluate.apply import Weight, apply, finish
 from pyg_spectral.evaluate.expansion import Expansion
+from pyg_spectral.graph.edges import SAMPLED_BACKWARDS
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.formats import coalesced
-from pyg_spectral.graph.graph import Graph
+from pyg_spectral.graph.graph import Graph, graph_of_sample
 from pyg_spectral.graph.mass import refuse_mass
 from pyg_spectral.graph.matrix import Adjust, GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, checked_edges, prepare
+from pyg_spectral.graph.sampled_index import SampledIndex
 from pyg_spectral.graph.specs import Adjacency, Spec
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import strict
@@ -24,6 +26,7 @@ from pyg_spectral.nn.base import OptInt, SpectralLayer
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.complex import for_features
 from pyg_spectral.operators.messages import MessageOperator
+from pyg_spectral.operators.sharded import ShardedOperator, Shards
 from pyg_spectral.operators.sparse import SparseOperator
 
 
@@ -31,6 +34,18 @@ class PolynomialLayer(SpectralLayer):
     """A subclass gives its `spec` and `num_hops`, and a `forward` made of the two calls below."""
 
     _weight_argument = "edge_weight"  # the name under which `message` takes the entries
+    _shards: Shards | None = None  # during a call on a DTensor
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else kwargs.get("x", kwargs.get("y"))
+        if type(x) is not Tensor and isinstance(x, Tensor) and hasattr(x, "device_mesh"):
+            from pyg_spectral.nn.sharding import sharded_call  # DTensor takes long to import
+
+            return sharded_call(self, x, args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def _num_nodes(self, x: Tensor) -> int:
+        return x.shape[self.node_dim] if self._shards is None else sum(self._shards.rows)
 
     def spec(self) -> Spec:
         """Which matrix the layer makes of a graph."""
@@ -57,16 +72,34 @@ class PolynomialLayer(SpectralLayer):
         dim, reverse, spec = self.node_dim, self.flow == "target_to_source", spec or self.spec()
         if isinstance(graph, Graph) and graph._mass is not None and not spec.takes_mass:
             refuse_mass(type(self).__name__)
-        num_nodes = x.shape[dim] if sizes is None else torch.sym_max(*sizes)
+        num_nodes = self._num_nodes(x) if sizes is None else torch.sym_max(*sizes)
+        if isinstance(graph, SampledIndex):
+            graph, edge_weight = self._sampled(graph, edge_weight, num_nodes, spec)
         graph = graph if self.aggr in ("add", "sum") else coalesced(graph)
         if not self._fuses():
             edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
             matrix = GraphMatrix(edges, spec, reverse, sizes, adjust=adjust)
-            return for_features(MessageOperator(matrix, dim, partial(self._send, **sent)), x)
+            return self._suited(MessageOperator(matrix, dim, partial(self._send, **sent)), x)
         matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes).adjusted(adjust)
         if has_fused_hooks(self):
-            return for_features(MessageOperator(matrix, dim, self._hooked_hop), x)
-        return for_features(SparseOperator(matrix, dim), x)
+            return self._suited(MessageOperator(matrix, dim, self._hooked_hop), x)
+        return self._suited(SparseOperator(matrix, dim), x)
+
+    def _suited(self, operator: Operator, x: Tensor) -> Operator:
+        operator = for_features(operator, x)
+        return operator if self._shards is None else ShardedOperator(operator, self._shards)
+
+    @torch.compiler.disable
+    def _sampled(
+        self, index: SampledIndex, edge_weight: OptTensor, num_nodes: int, spec: Spec
+    ) -> tuple[GraphLike, OptTensor]:
+        """A converted loader's edges as this layer needs them."""
+        index.sample.check_reach(getattr(self, "num_hops", None), f"This {type(self).__name__}")
+        if spec.uses_degrees:
+            return graph_of_sample(index, edge_weight, num_nodes), None
+        if self.flow == "target_to_source" and index.sample.fan_outs is not None:
+            raise ValueError(SAMPLED_BACKWARDS)
+        return index.as_tensor(), edge_weight
 
     def convolve(
         self,
@@ -79,7 +112,7 @@ class PolynomialLayer(SpectralLayer):
         """`apply`, which hooks on `message_and_aggregate` see as a whole and not hop by hop."""
         if operator.linear or not self._fuses():
             return apply(operator, expansion, x, weight, bias)
-        unhooked = for_features(SparseOperator(operator.source, self.node_dim), x)
+        unhooked = self._suited(SparseOperator(operator.source, self.node_dim), x)
         whole = partial(apply, unhooked, expansion, weight=weight)
         return finish(self._fused(whole, x), bias, x.dtype)
 

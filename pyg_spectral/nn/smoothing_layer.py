@@ -29,7 +29,7 @@ class SmoothingLayer(AdjacencyLayer):
         x = read_features(x, self.node_dim)
         adjacency, expansion = self.adjacency(x, edge_index, edge_weight), self.expansion(x)
         held = self._strict and getattr(self, self._cache) is not None  # PyG's outlasts `cached`
-        if not (held or (self.cached and self.K > 0)):
+        if self._shards or not (held or (self.cached and self.K > 0)):  # ranks have to act alike
             return as_autocast(apply_then(adjacency, expansion, x, self.lin))
         filtered = _filtered_once(adjacency, expansion, densified(x), self.node_dim)
         if self._strict and adjacency.source.edges.full_degree is None:  # type: ignore[attr-defined]

@@ -49,7 +49,7 @@ def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
 
 
 def _thin(values: Tensor, p: float) -> Tensor:
-    if not values.is_cpu or is_recording() or needs_plain_ops():
+    if not values.is_cpu or hasattr(values, "device_mesh") or is_recording() or needs_plain_ops():
         return F.dropout(values, p)
     dropped, count = round(p * _LEVELS), values.numel()
     if dropped == _LEVELS:

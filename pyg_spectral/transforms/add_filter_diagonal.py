@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms.add_positional_encoding import add_node_attr
 
 from pyg_spectral.filters.base import Filter, check_filter
+from pyg_spectral.filters.free import Free
 from pyg_spectral.fourier.basis import Eigenbasis, basis_spec, compute
 from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
@@ -58,6 +59,8 @@ class AddFilterDiagonal(GraphTransform):
         return add_node_attr(data, diagonal.unsqueeze(-1).flatten(1), self.attr_name)
 
     def __repr__(self) -> str:
-        # A filter's repr leaves out most of its numbers, but a dataset must notice a change.
-        numbers = [t.tolist() for t in self.filter.state_dict().values()]
-        return f"{super().__repr__()[:-1]}, numbers={crc32(repr(numbers).encode()):08x})"
+        # A filter's repr leaves out most of its response, but a dataset must notice a change.
+        filter, points = self.filter, torch.linspace(0.1, 1.9, 7, device=self.filter._device())
+        response = filter.theta if isinstance(filter, Free) else filter(points)
+        digits = " ".join(f"{value:.4g}" for value in response.flatten().tolist())
+        return f"{super().__repr__()[:-1]}, response={crc32(digits.encode()):08x})"

@@ -5,11 +5,13 @@ import torch_geometric.transforms as pyg
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms.add_positional_encoding import add_node_attr
+from torch_geometric.utils import scatter
 
 from pyg_spectral.fourier.basis import Eigenbasis, compute
 from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.normalize import result_dtype
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import unbalanced
@@ -19,10 +21,11 @@ from pyg_spectral.transforms.base import GraphTransform
 class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
     r"""The `k` lowest eigenvectors of $I - D^{-1/2} A D^{-1/2}$ beyond its null space.
 
-    It takes PyG's arguments, and gives each column a random sign as PyG does. It misses no
-    repeated eigenvalue, skips the whole null space of a disconnected graph, and pads with zeros
-    where a graph has too few modes. A directed graph goes to PyG's solver, and only then do
-    `is_undirected` and the solver's options matter.
+    It takes PyG's arguments and one graph at a time, and gives each column a random sign as PyG
+    does. It misses no repeated eigenvalue, skips the lowest mode of every connected component, and
+    pads with zeros where a graph has too few modes. As in PyG's matrix, a node without edges has
+    the eigenvalue 1. A directed graph goes to PyG's solver, and only then do `is_undirected` and
+    the solver's options matter.
 
     Shapes:
         `data.laplacian_eigenvector_pe` is `[nodes, k]`. With `attr_name=None` it is appended to
@@ -41,17 +44,20 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
 
     def _undirected(self, edges: Edges, dtype: torch.dtype) -> Tensor:
         stored = compute(edges, Laplacian("sym", None), Quota(self.k, whole=False), dtype, None)
-        if stored["component"].any() or edges.num_nodes == 0:
-            basis = Eigenbasis(stored)
-            ranks = torch.arange(1, self.k + 1, device=basis.rank.device)
-            found = basis.igft((basis.rank[:, None] == ranks).to(basis.values.dtype))
-        else:
+        owner, sizes = stored["mode_component"], stored["component"].bincount()
+        if len(sizes) == 1:
             found = stored["vectors"].view(edges.num_nodes, -1)[:, 1 : self.k + 1]
+        else:  # as there, skip each component's first mode. A lone node's is not null.
+            modes = torch.arange(len(owner), device=owner.device)
+            first = scatter(modes, owner, reduce="min")[owner] == modes
+            place = (~first | (sizes[owner] == 1)).nonzero()[: self.k, 0]
+            found = Eigenbasis(stored).igft((modes[:, None] == place).to(stored["values"].dtype))
         signs = 2 * torch.randint(0, 2, (self.k,)) - 1
         return found * signs[: found.size(1)].to(found.device)
 
     def _directed(self, edges: Edges) -> Tensor:
         index, weight, nodes = edges[:3]
+        weight = weight if weight is None else weight.detach().to(working_dtype(weight.dtype))
         k = min(self.k, nodes - 1)
         theirs = pyg.AddLaplacianEigenvectorPE(k, "found", self.is_undirected, **self.kwargs)
         theirs.SPARSE_THRESHOLD = max(self.SPARSE_THRESHOLD, k + 3)  # which ARPACK needs

@@ -2,14 +2,16 @@
 
 import math
 
+import numpy as np
 import scipy.sparse
 from torch_geometric.data import Data
 
 from pyg_spectral.fourier.components import is_definite, nonzero_entries
 from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
+from pyg_spectral.graph.fingerprint import fingerprints
 from pyg_spectral.graph.specs import SenderLaplacian
-from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.graph.symmetry import ROUNDING, unbalanced
 from pyg_spectral.transforms.base import GraphTransform
 
 _FLOAT32_ROOM = 1 + 2e-7  # a loader rounds the value to float32, which must not lower it
@@ -20,7 +22,8 @@ class LambdaMax(GraphTransform):
 
     Unlike PyG's `LaplacianLambdaMax`, it has the layer's defaults and reads the layer's
     weights, and any `lumped_mass`. On an undirected graph the value is an upper bound, at most
-    1e-4 of itself too large. The graph may also be directed.
+    1e-4 of itself too large. On a large directed graph, the solver may raise that it did
+    not converge.
 
     Args:
         normalization: The layer's: `"sym"`, `"rw"` or `None`.
@@ -55,6 +58,11 @@ class LambdaMax(GraphTransform):
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
+        whole = np.array([edges.num_nodes])
+        if symmetric and fingerprints(edges, whole) != fingerprints(
+            edges._replace(edge_index=edges.edge_index.flip(0)), whole
+        ):
+            radius *= 1 + 2 * ROUNDING  # by which the weights were evened out
         limit = spec.limit() if positive and edges.mass is None else math.inf
         data[self.attr_name] = min(radius * _FLOAT32_ROOM, limit)
         return data

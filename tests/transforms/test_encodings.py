@@ -110,3 +110,38 @@ def test_a_dataset_can_tell_other_options_by_the_repr():
     heats = [AddFilterDiagonal(filters.Heat(times)) for times in ([1, 2], [1, 3], [1, 2])]
     assert repr(heats[0]) == repr(heats[2]) != repr(heats[1])
     assert "k=8" in repr(AddLaplacianEigenvectorPE(8))
+    assert len({repr(AddFilterDiagonal(filters.Function(f))) for f in (torch.sin, torch.cos)}) == 2
+
+
+def weighted_path(weight, nodes=None):
+    index = path(len(weight) + 1)
+    return Data(
+        edge_index=index,
+        edge_weight=weight[index.min(0).values],
+        num_nodes=nodes or len(weight) + 1,
+    )
+
+
+@pytest.mark.parametrize("middle", [1e-20, -0.5])
+def test_a_lone_node_changes_no_column(middle):
+    weight = (0.5 + torch.rand(39).double()).index_fill(0, torch.tensor(15), middle)
+    weight[14] = weight[16] = 1
+    alone, beside = (encoding(weighted_path(weight, nodes), 3)[:40] for nodes in (40, 41))
+    assert_close(alone[:, 1:].abs(), beside[:, 1:].abs())
+
+
+@pytest.mark.parametrize("n", [50, 1500])
+def test_a_subnormal_degree(n):
+    weight = torch.ones(n - 1).double().index_fill(0, torch.tensor(n - 2), 1e-310)
+    assert_close(
+        encoding(weighted_path(weight), 3)[:-1].abs(),
+        encoding(weighted_path(weight[:-1]), 3).abs(),
+        1e-7,
+    )
+
+
+def test_a_vast_null_space_within_a_component_is_no_obstacle():
+    weight = torch.ones(49_999).double()
+    weight[1::2] = 1e-30
+    found = encoding(weighted_path(weight), 4)
+    assert_close(found.T @ found, torch.eye(4))

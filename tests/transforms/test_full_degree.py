@@ -12,7 +12,7 @@ from pyg_spectral import Graph, required_hops
 from pyg_spectral.nn import ChebConv, GCNConv
 from pyg_spectral.transforms import AddFullDegree
 
-from cases import LAYERS, VARIANTS, assert_close, both_paths, every_edge_case, over
+from cases import LAYERS, VARIANTS, assert_close, both_paths, every_sampled_case, over
 from graphs import PATH, messy
 
 needs_sampler = pytest.mark.skipif(
@@ -33,7 +33,7 @@ def needs_lambda_max(layer):
     return isinstance(layer, ChebConv) and layer.normalization is None
 
 
-@every_edge_case
+@every_sampled_case
 @both_paths
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_edges_into_a_neighbourhood_suffice(case, fuse, weighted):
@@ -68,7 +68,7 @@ def test_plain_degrees():
 
 
 @needs_sampler
-@over(LAYERS | VARIANTS, edges_only=True)
+@every_sampled_case
 def test_neighbor_loader_on_pubmed(case, planetoid):
     data = AddFullDegree()(planetoid("PubMed"))
     data.x, scale = torch.randn(data.num_nodes, 3), torch.ones(3, requires_grad=True)

@@ -70,3 +70,11 @@ def test_few_distinct_eigenvalues_and_any_scale(index, scale):
 def test_a_long_path():
     found = LambdaMax(None)(Data(edge_index=path(10_000), num_nodes=10_000)).lambda_max
     assert 4 <= found <= 4.0004
+
+
+def test_weights_that_rounding_made_unequal_or_that_overflow():
+    index = star(100)
+    data = Data(edge_index=index, edge_weight=1 + 4e-6 * (index[0] == 0).double(), num_nodes=101)
+    assert 101.000405 <= LambdaMax(None)(data).lambda_max <= 101.01
+    with pytest.raises(ValueError, match="overflow"):
+        LambdaMax(None)(data.update({"edge_weight": 1e308 * data.edge_weight}))

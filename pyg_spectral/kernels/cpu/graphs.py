@@ -44,7 +44,7 @@ def normalized_values(
 ) -> Tensor | None:
     """`normalized_entries` and an affine map of them, as `GraphMatrix.values` lays them out.
 
-    The rows of `edge_index` are contiguous. `None` means that the weights are not valid.
+    The rows of `edge_index` are contiguous. `None` means that the weights are invalid or extreme.
     """
     (normalization, self_loops, laplacian, as_given), count = options, edge_index.size(1)
     weight = None if edge_weight is None else edge_weight.to(dtype).contiguous()

@@ -80,7 +80,7 @@ def copy(private: Any, given: Any) -> Callable[..., None]:
 
 
 def normalize(real: Any, index: Any) -> Callable[..., None]:
-    """What `graph/entries.py` defines. The result is 1 where that raises."""
+    """What `graph/entries.py` defines. The result is 1 where that has to take over."""
 
     def loop(begin: int, end: int, job: Any) -> None:
         source, target = pointer(job[F], index), pointer(job[F + 1], index)
@@ -110,6 +110,7 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
                 bad |= not abs(degree) <= largest or (kind == SYM and degree < 0)
                 diagonal = diagonal / degree if degree != 0 else 1.0 * laplacian
                 receives = 1 / degree if degree != 0 else 0.0
+                bad |= abs(receives) == math.inf  # which a root or a division would survive
             if kind == SYM:
                 sends = receives = math.sqrt(receives)
             sums[3 * node], sums[3 * node + 1] = sends, receives * (-scale if laplacian else scale)

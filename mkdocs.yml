@@ -11,6 +11,7 @@ nav:
   - laplacians.md
   - eigenbases.md
   - large-graphs.md
+  - devices.md
   - performance.md
   - results.md
   - reference.md

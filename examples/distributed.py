@@ -175,10 +175,12 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     score = (train_full_batch if args.full_batch else train_on_rows)(data, device, args)
     if rank == 0:
-        print(f"Test accuracy {score:.1%}")
+        print(f"Test accuracy {score:.1%}", flush=True)
+    dist.barrier()
     gc.collect()  # if DDP outlives the group, gloo can deadlock on exit
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # DTensor's caches keep gloo's threads alive, which can abort Python's shutdown

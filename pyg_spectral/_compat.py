@@ -65,6 +65,10 @@ def is_view(tensor: Tensor) -> bool:
     return tensor._is_view()
 
 
+def edit_count(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
 def coo_parts(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The indices and detached values of a COO matrix that need not be coalesced."""
     return matrix._indices(), matrix._values()

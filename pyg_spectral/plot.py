@@ -192,8 +192,12 @@ def _on_mesh(x: Tensor, pos: Tensor, face: Tensor, ax: Axes) -> Axes:
     if face.shape[:-1] != (3,) or len(pos) != len(x):
         raise ValueError(f"A mesh needs 'face' of [3, triangles], and 'pos' for {len(x)} nodes.")
     nearest_last = face[:, pos[face, -1].sum(0).argsort()].T
-    top = float(x.abs().max()) or 1.0
-    scale = {"cmap": "viridis"} if x.min() >= 0 else {"cmap": "coolwarm", "vmin": -top, "vmax": top}
+    top = float(x.nan_to_num().abs().max()) or 1.0
+    scale = (
+        {"cmap": "viridis"}
+        if not (x < 0).any()
+        else {"cmap": "coolwarm", "vmin": -top, "vmax": top}
+    )
     return _framed(
         ax, ax.tripcolor(pos[:, 0], pos[:, 1], nearest_last, x, shading="gouraud", **scale)
     )

@@ -24,6 +24,13 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_addoption(parser):
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    present = ["cpu", *([accelerator.type] if accelerator else [])]
+    parser.addoption("--devices", nargs="+", default=present, help="for the contract suite")
+    parser.addoption("--kernel", choices=["portable", "sparse"], help="in place of the default")
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

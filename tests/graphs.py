@@ -43,7 +43,7 @@ def star(leaves):
 
 def messy(n=7, edges=9, weighted=True, symmetric=True, seed=0):
     """Unsorted, with a repeated edge, a repeated loop and an isolated last node."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
     index = torch.randint(n - 1, (2, edges), generator=generator)
     index = torch.cat([index, index[:, :1], torch.ones(2, 2).long()], dim=1)
     weight = torch.rand(index.size(1), generator=generator, dtype=torch.float64) + 0.5

@@ -1,5 +1,6 @@
 """What each rank runs for test_distributed.py: every layer on a DTensor, beside a plain call."""
 
+import os
 from copy import deepcopy
 from unittest.mock import patch
 
@@ -7,9 +8,10 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
+from torch.distributed.tensor import DTensor, Shard, distribute_module, distribute_tensor
+from torch_geometric.nn import GCN
 
-from pyg_spectral import filters, nn
+from pyg_spectral import convert, filters, nn
 
 from cases import LAYERS, VARIANTS
 from graphs import PATH, messy
@@ -67,6 +69,7 @@ def models_and_arguments_of_nodes():
         post_step=lambda y: y / y.abs().max(),
     )
     compare(nn.GCN2Conv(3, 0.2).double(), x, sample.features().requires_grad_(), *sample[:2])
+    compare(convert(GCN(3, 4, 2, norm="batch_norm")).double(), x, sample.edge_index)
     thinned = nn.ResidualGNN(3, 4, 1, 2, dropout=0.5, filter=bank).double()
     out = distribute_module(thinned, mesh)(
         distribute_tensor(x, mesh, [Shard(0)]), sample.edge_index
@@ -92,7 +95,7 @@ def two_exchanges_at_any_degree():
 def errors():
     x = distribute_tensor(torch.ones(3, 2), mesh, [Shard(0)])
     for layer, features, message in [
-        (nn.GCNConv(2, 2), x.redistribute(mesh, [Replicate()]), "sharded by nodes"),
+        (nn.GCNConv(2, 2), x[:, 0], "nodes, channels"),
         (nn.GCNConv(-1, 2), x, "lazy"),
         (nn.SAGEConv(2, 2, aggr="max"), x, "sum or mean"),
         (nn.SAGEConv(2, 2), (x, x), "one set of nodes"),
@@ -108,5 +111,7 @@ if __name__ == "__main__":
     for check in (every_layer, models_and_arguments_of_nodes, two_exchanges_at_any_degree, errors):
         torch.manual_seed(0)
         check()
-    print("All agree")
+    print("All agree", flush=True)
+    dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # as in examples/distributed.py

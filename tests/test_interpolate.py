@@ -48,6 +48,13 @@ def test_a_long_path_gets_a_straight_line_at_any_scale(scale):
     assert_close(interpolate(scale * line * known, known, path(3000)) / scale, line, 1e-7)
 
 
+def test_a_saddle_is_no_smoothest_signal():
+    index = torch.tensor([[0, 0, 1, 2, 1], [1, 2, 3, 3, 2]])
+    edges = torch.cat([index, index.flip(0)], 1), torch.tensor([1, 1, 1, 1, -1.5]).repeat(2)
+    with pytest.raises(ValueError, match="no smoothest"):
+        interpolate(torch.arange(4.0), torch.arange(4) % 3 == 0, *edges)
+
+
 def test_a_nan_at_a_known_node_stays_in_its_column():
     x = torch.tensor([[torch.nan, 1], [0, 0], [3, 3]])
     out = interpolate(x, torch.tensor([True, False, True]), PATH)

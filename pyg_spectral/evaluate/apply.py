@@ -16,6 +16,7 @@ from pyg_spectral.evaluate.recurrence import clenshaw, stepwise
 from pyg_spectral.evaluate.series import series
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import densified
+from pyg_spectral.kernels.devices import placed
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.dense import is_addend
@@ -130,7 +131,7 @@ def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor
         return _on_shards(operator, expansion, x)
     if expansion.coefficients is None:
         return _last_term(operator, expansion, x, None)
-    mixer = Numbers(expansion.as_bank().to(x.device), expansion.merges)
+    mixer = Numbers(placed(expansion.as_bank(), x.device), expansion.merges)
     return _mixed(operator, expansion, mixer, x)
 
 
@@ -217,4 +218,4 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
 
 def _precision(operator: Operator, expansion: Expansion, x: Tensor) -> torch.dtype:
     known = is_readable(x) and not needs_plain_ops()
-    return precision(operator.source, expansion, working_dtype(x.dtype), known)
+    return precision(operator.source, expansion, working_dtype(x.dtype), known, x.device)

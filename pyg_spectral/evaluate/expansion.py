@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepper
 from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.kernels.devices import placed
 from pyg_spectral.operators.base import Number
 
 
@@ -39,7 +40,7 @@ class Expansion(NamedTuple):
         coefficients = self.coefficients
         if coefficients is None:
             coefficients = torch.eye(len(self.recurrence) + 1)[-1]
-        coefficients = as_type(coefficients.to(eigenvalues.device), eigenvalues.dtype)
+        coefficients = as_type(placed(coefficients, eigenvalues.device), eigenvalues.dtype)
         t = self.scale * eigenvalues + self.shift
         t = t.reshape((*t.shape, *[1] * (coefficients.dim() - 1)))
         rows = coefficients.unbind()

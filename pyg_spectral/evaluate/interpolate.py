@@ -7,10 +7,11 @@ from pyg_spectral.evaluate.conjugate_gradients import solve
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import densified, read_features
-from pyg_spectral.graph.prepare import GraphLike, prepare
+from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
 from pyg_spectral.graph.specs import Laplacian
-from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.graph.symmetry import scrambled, unbalanced
 from pyg_spectral.kernels.cpu.launch import jitted
+from pyg_spectral.kernels.devices import has_float64
 from pyg_spectral.operators.complex import on_columns
 
 _ACCURACY = 1e-5
@@ -30,7 +31,8 @@ def interpolate(
         x: The signals, as columns.
         known: A Boolean mask of the nodes.
         edge_index: An undirected graph, in any format that `normalize` takes.
-        edge_weight: One weight for each edge. Cotangent weights may be negative.
+        edge_weight: One weight for each edge. Cotangent weights may be negative. To learn
+            them, let both directions of an edge share one parameter.
 
     Shapes:
         `x` is `[nodes]` or `[..., nodes, channels]`, `known` is `[nodes]`, and the result is
@@ -39,6 +41,8 @@ def interpolate(
     if isinstance(x, Tensor) and x.dim() == 1:
         return interpolate(x[:, None], known, edge_index, edge_weight)[:, 0]
     signal = densified(read_features(x, -2)).movedim(-2, 0)
+    if not has_float64(signal.device):
+        return interpolate(x.cpu(), known, *on_host(edge_index, edge_weight)).to(x.device)
     known, nodes = torch.as_tensor(known, device=signal.device), signal.size(0)
     if known.dtype != torch.bool or known.shape != (nodes,):
         raise ValueError(
@@ -53,6 +57,10 @@ def interpolate(
         )
     matrix, free = laplacian.product(torch.float64), _reached(laplacian.edges, known) & ~known
     scaling = laplacian.entries(torch.float64).diagonal.detach().reciprocal().where(free, 0.0)
+
+    weight = laplacian.edges.edge_weight
+    if weight is not None and (weight < 0).any():  # this meets any direction of negative energy
+        solve(matrix, scaling[:, None], scrambled(nodes, signal.device)[:, None])
 
     def fill(columns: Tensor) -> Tensor:
         # A constant has to come out as itself, which shows the error better than a residual.

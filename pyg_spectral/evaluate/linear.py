@@ -43,7 +43,11 @@ def check_weight(weight: Tensor, x: Tensor) -> None:
         )
     if weight.device != x.device:
         raise ValueError(f"'x' is on {x.device}, but the layer is on {weight.device}. Move one.")
-    fits = weight.dtype == x.dtype or (x.is_complex() and weight.dtype == working_dtype(x.dtype))
+    fits = weight.dtype == x.dtype or (
+        x.is_complex()
+        and working_dtype(weight.dtype) == working_dtype(x.dtype)
+        and not weight.is_complex()
+    )
     if not (fits or torch.is_autocast_enabled(x.device.type)):
         raise ValueError(
             f"'x' is {x.dtype}, but the layer's weights are {weight.dtype}. "

@@ -18,6 +18,7 @@ from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepper, stepwise, triples
 from pyg_spectral.graph.checks import violated
 from pyg_spectral.graph.symmetry import scrambled
+from pyg_spectral.kernels.devices import has_float64
 from pyg_spectral.operators.base import Source
 from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
 from pyg_spectral.operators.product import Product
@@ -39,15 +40,24 @@ def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
     return reach is not None and (1 + math.sqrt(2)) * reach <= room ** (1 / degree)
 
 
-def precision(source: Source, expansion: Expansion, dtype: torch.dtype, known: bool) -> torch.dtype:
+def precision(
+    source: Source, expansion: Expansion, dtype: torch.dtype, known: bool, device: torch.device
+) -> torch.dtype:
     """`dtype` or float64. `source` is in the variable `t`, and its values may not be `known`."""
     if is_safe(expansion, dtype):
         return dtype
     if known:
         allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED  # a series has a tolerance
-        for candidate in dict.fromkeys([dtype, torch.float64]):
+        for candidate in dict.fromkeys([dtype, torch.float64] if has_float64(device) else [dtype]):
             if _estimate(source, expansion, candidate) <= allowed:
                 return candidate
+    if not has_float64(device):
+        if expansion.coefficients is None:  # a weight for each term, which PyG also runs like this
+            return dtype
+        raise ValueError(
+            f"This polynomial needs float64 on this graph, which {device} lacks. Lower the degree, "
+            "or use filters.Chebyshev on an undirected graph, and filters.GPR on a directed one."
+        )
     if expansion.coefficients is not None and (known or not is_safe(expansion, torch.float64)):
         _check_on_probe(source, expansion)
     return torch.float64
@@ -77,7 +87,9 @@ def _precise(
 ) -> Tensor:
     expansion = Expansion(triples(numbers), coefficients, 1.0, shift, reach, real, converted)
     source = from_handle(handle)
-    matrix: Handle = source.matrix(precision(source, expansion, dtype, True))
+    matrix: Handle = source.matrix(
+        precision(source, expansion, dtype, True, source.pattern.index.device)
+    )
     return matrix
 
 
@@ -140,6 +152,7 @@ def _check_on_probe(source: Source, expansion: Expansion) -> None:
     """Refuse a polynomial whose result, in float64, changes when it is rounded otherwise."""
     exact = expansion.as_bank().detach().double().flatten(1).repeat(1, 2)[:, None]
     signal, multiply = source.probe(exact.size(2))
+    exact = exact.to(signal.device)
     noise = (2 * scrambled(exact.numel(), exact.device) - 1).view(exact.shape)
     noise = noise * exact.abs().amax(0) * (expansion.converted * _CONVERSION)
     nudged = [(a * (1 + 2.0**-52), b, c) for a, b, c in expansion.recurrence]

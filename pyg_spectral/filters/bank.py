@@ -12,6 +12,7 @@ from pyg_spectral.filters.base import Filter, as_eigenvalues, bank_shape, bank_s
 from pyg_spectral.filters.free import Free
 from pyg_spectral.filters.projection import padded
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.kernels.devices import exact
 from pyg_spectral.operators.base import Number
 
 
@@ -75,7 +76,7 @@ class Bank(Filter):
                 # A member without an interval may be of any size on this one.
                 reach = 1.0 if all(member.needs_interval for member in self.filters) else None
                 return super().expansion(degree, end, device)._replace(reach=reach)
-        joined = self._join([padded(part.coefficients, self.degree) for part in parts])
+        joined = self._join([padded(exact(part.coefficients), self.degree) for part in parts])
         converted = any(part.converted for part in parts)
         return longest._replace(coefficients=joined, converted=converted)
 

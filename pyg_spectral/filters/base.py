@@ -9,7 +9,13 @@ from torch import Tensor
 
 from pyg_spectral._compat import parameters_of
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.filters.projection import chebyshev_expansion, nodes_and_ends, padded, project
+from pyg_spectral.filters.projection import (
+    chebyshev_expansion,
+    nodes_and_ends,
+    padded,
+    project,
+    sampled,
+)
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count, violated
 from pyg_spectral.graph.entries import working_dtype
@@ -89,7 +95,8 @@ class Filter(torch.nn.Module):
         end = self._end if lambda_max is None else lambda_max
         with torch.no_grad():
             points = nodes_and_ends(max(4096, 32 * degree), self._device()) * end
-            return float((self.expansion(degree, end).response(points) - self(points)).abs().max())
+            true = sampled(self, points, self._device())
+            return float((self.expansion(degree, end).response(points) - true).abs().max())
 
     def expansion(
         self, degree: int, end: Number | None = None, device: torch.device | None = None
@@ -114,8 +121,8 @@ class Filter(torch.nn.Module):
 
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         if self.degree is None or self.degree > degree:
-            return project(self._checked, degree, end, device, exact=False)
-        return padded(project(self._checked, self.degree, end, device, exact=True), degree)
+            return project(self._checked, degree, end, device, is_exact=False)
+        return padded(project(self._checked, self.degree, end, device, is_exact=True), degree)
 
     def _checked(self, eigenvalues: Tensor) -> Tensor:
         """The response, once it is known to be finite and of the declared shape."""
@@ -126,7 +133,7 @@ class Filter(torch.nn.Module):
                 f"but declares {self.shape}. Pass the right 'shape' to Filter.__init__."
             )
         message = "The filter's response is NaN or infinite somewhere"
-        if response.is_cpu and violated((response.detach() * 0).isnan(), message):
+        if violated((response.detach() * 0).isnan(), message, may_wait=False):
             raise ValueError(
                 f"{message} between 0 and {float(eigenvalues.max()):.3g}. Define it on all of "
                 "that, and check that its parameters are finite."
@@ -136,7 +143,9 @@ class Filter(torch.nn.Module):
     def _at_modes(self, basis: Eigenbasis | ModeGraph) -> Tensor:
         """The factor of each mode, `[modes, *shape]`."""
         if self.lives_on_interval:
-            _check_eigenvalues(basis.values, self._end)
+            _check_eigenvalues(
+                basis._host_values if isinstance(basis, Eigenbasis) else basis.values, self._end
+            )
         return self._checked(basis.values)
 
     def _options(self) -> dict[str, object]:

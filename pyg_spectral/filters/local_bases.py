@@ -11,6 +11,7 @@ from pyg_spectral.filters.base import Filter, channel_shape
 from pyg_spectral.filters.linear import Init, LinearFilter, low_pass
 from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, cosine_transform
 from pyg_spectral.graph.checks import check_count
+from pyg_spectral.kernels.devices import exact, exact_device
 from pyg_spectral.operators.base import Number
 
 
@@ -59,7 +60,9 @@ class ChebyshevInterpolant(LocalPolynomial):
     """
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
-        unit = torch.eye(self.degree + 1, dtype=torch.float64, device=eigenvalues.device)
+        unit = torch.eye(
+            self.degree + 1, dtype=torch.float64, device=exact_device(eigenvalues.device)
+        )
         terms = basis_values(chebyshev(self.degree), eigenvalues * (2 / self._end) - 1)
         return combine(terms, cosine_transform(unit, self.degree))
 
@@ -86,12 +89,12 @@ class Bernstein(LocalPolynomial):
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
         # In float32 the binomials overflow from degree 132 on.
-        u = eigenvalues.double()[..., None] / self._end
+        u = exact(eigenvalues)[..., None] / self._end
         k = torch.arange(self.degree + 1, dtype=torch.float64, device=u.device)
         binomial = (
             math.lgamma(self.degree + 1) - (k + 1).lgamma() - (k.flip(0) + 1).lgamma()
         ).exp()
-        return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype)
+        return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype).to(eigenvalues.device)
 
     def _default(self) -> Tensor:
         return low_pass(torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64))

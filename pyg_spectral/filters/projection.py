@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, stepper, terms
+from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.complex import split
 from pyg_spectral.operators.modes import is_watched, needs_plain_ops, without_autocast
@@ -25,7 +26,7 @@ def basis_values(recurrence: Recurrence, t: Tensor) -> Tensor:
 def combine(basis: Tensor, coefficients: Tensor) -> Tensor:
     """Sum over the last axis of `basis` and the first of `coefficients`, outside autocast."""
     with without_autocast(basis):
-        coefficients = coefficients.to(basis)
+        coefficients = placed(coefficients, basis.device).to(basis.dtype)
         return (
             basis @ coefficients
             if coefficients.dim() < 3
@@ -46,7 +47,7 @@ def _constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _angles(count: int, device: torch.device | None) -> Tensor:
     """The angles of `count` Chebyshev nodes, in order of ascending λ."""
-    steps = torch.arange(count, dtype=torch.float64, device=device or "cpu")
+    steps = torch.arange(count, dtype=torch.float64, device=exact_device(device) or "cpu")
     return (count - 0.5 - steps) * (math.pi / count)
 
 
@@ -76,10 +77,10 @@ def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     """Chebyshev coefficients from a response at `chebyshev_nodes`."""
     if samples.is_complex():
         return torch.complex(*cosine_transform(split(samples, -1), degree).unbind(-1))
-    count = int(samples.size(0))
+    count, samples = int(samples.size(0)), exact(samples)
     if count * degree <= _LARGEST_MATRIX:
         return combine(_cosines(count, degree, samples.device), samples)
-    spectrum = torch.fft.rfft(samples.double().flip(0).movedim(0, -1), 2 * count)
+    spectrum = torch.fft.rfft(samples.flip(0).movedim(0, -1), 2 * count)
     real, imaginary = torch.view_as_real(spectrum)[..., : degree + 1, :].unbind(-1)
     orders = torch.arange(degree + 1, dtype=torch.float64, device=samples.device)
     turn = orders * (math.pi / (2 * count))
@@ -87,16 +88,23 @@ def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     return (sums * ((orders.clamp(max=1) + 1) / count)).movedim(-1, 0)
 
 
+def sampled(
+    response: Callable[[Tensor], Tensor], points: Tensor, device: torch.device | None
+) -> Tensor:
+    """A response at points in float64, which it gets on its own device."""
+    return response(points) if has_float64(device) else exact(response(placed(points, device)))
+
+
 def project(
     response: Callable[[Tensor], Tensor],
     degree: int,
     end: Number,
     device: torch.device | None,
-    exact: bool,
+    is_exact: bool,
 ) -> Tensor:
-    """A response's Chebyshev series on `[0, end]`. `exact` says that it is of that degree."""
-    count = degree + 1 if exact else max(512, 8 * degree)
-    return cosine_transform(response(chebyshev_nodes(count, end, device)), degree)
+    """A response's Chebyshev series on `[0, end]`. `is_exact` says that it is of that degree."""
+    count = degree + 1 if is_exact else max(512, 8 * degree)
+    return cosine_transform(sampled(response, chebyshev_nodes(count, end, device), device), degree)
 
 
 def padded(coefficients: Tensor, degree: int) -> Tensor:

@@ -12,6 +12,7 @@ from pyg_spectral.filters.base import as_eigenvalues
 from pyg_spectral.filters.linear import Init, LinearFilter
 from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, padded
 from pyg_spectral.graph.checks import violated
+from pyg_spectral.kernels.devices import exact
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable
 
@@ -46,20 +47,20 @@ class RecurrentFilter(LinearFilter):
         eigenvalues, own = as_eigenvalues(eigenvalues), self.expansion(self.degree)
         if is_safe(own, eigenvalues.dtype):
             return super().forward(eigenvalues)
-        basis, weights = self._basis(eigenvalues.double()), self._weights()
+        basis, weights = self._basis(exact(eigenvalues)), self._weights()
         response = combine(basis, weights)
         if not is_safe(own, torch.float64) and response.numel():
             noise = combine(basis.abs(), weights.abs()) * torch.finfo(torch.float64).eps
             message = f"The terms of {type(self).__name__}({self.degree}) cancel beyond float64"
             if violated(noise > _CLOSE / 10 * response.abs().max(), message):
                 raise ValueError(f"{message}. {_STABLE}")
-        return response.to(eigenvalues.dtype)
+        return response.to(eigenvalues.dtype).to(eigenvalues.device)
 
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         """By the recurrence, on Chebyshev coefficients. Samples would put noise into the last."""
         if degree < self.degree:
             return super()._chebyshev(degree, end, device)
-        (scale, shift), weights = self._variable(), self._weights()
+        (scale, shift), weights = self._variable(), exact(self._weights())
         eye = torch.eye(self.degree + 2, dtype=torch.float64, device=weights.device)
         # λ = end·(1 + T_1)/2, and T_1·T_k = (T_{k+1} + T_|k−1|)/2.
         times = (eye.roll(1, 0).tril() + eye.roll(-1, 0).triu() + eye[1, :, None] * eye[0]) / 2

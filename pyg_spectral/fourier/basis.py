@@ -80,6 +80,7 @@ class Eigenbasis:
     @torch.inference_mode(False)
     def __init__(self, stored: storage.Stored) -> None:
         self._stored, self.values = stored, stored["values"]
+        self._host_values = self.values.cpu()  # so that checking them never waits
         keys = "header", "space", "component", "mode_component"
         header, space, component, mode_component = (stored[key].cpu().numpy() for key in keys)
         _, nodes, components, modes, _ = header.T

@@ -34,7 +34,7 @@ def solve(edges: Edges, spec: Laplacian, quota: Quota, dtype: torch.dtype) -> di
     """One graph's basis, in the arrays that `storage` describes."""
     if spec.normalization == "rw":  # whose vectors are those of "sym", over the root of the mass
         modes = solve(edges, replace(spec, normalization="sym"), quota, dtype)
-        mass, component = spec.degree(edges).cpu().numpy(), modes["component"]
+        mass, component = spec.degree(edges.for_float64()).cpu().numpy(), modes["component"]
         nodes = component.argsort(kind="stable")
         widths = np.bincount(modes["mode_component"], minlength=len(nodes))[component[nodes]]
         modes["vectors"] *= (mass[nodes] ** -0.5).repeat(widths)

@@ -10,8 +10,8 @@ Format 1, for one graph:
     mode_component  [modes]  the component on which each mode is not zero
     vectors         [*]      each component's nodes × modes block, row by row
 
-Format 2 is written only where a reader of format 1 would go wrong. Its vectors may be complex, its
-fingerprint covers any `lumped_mass`, and under "rw" it has one more tensor:
+In format 2 the vectors may be complex, and the fingerprint covers any `lumped_mass`. Under "rw" the
+fingerprint is greater by 1, and there is one more tensor:
 
     mass            [nodes]  the mass or degree under which the vectors are orthonormal
 
@@ -36,10 +36,9 @@ Stored = dict[str, Tensor]
 
 def packed(modes: dict[str, np.ndarray], edges: Edges, weight_attr: str | None) -> Stored:
     sizes = [edges.num_nodes, modes["component"].max(initial=-1) + 1, len(modes["values"])]
-    (fingerprint,) = fingerprints(edges, np.array([edges.num_nodes]))
-    plain = edges.mass is None and "mass" not in modes and np.isrealobj(modes["vectors"])
+    (fingerprint,) = fingerprints(edges, np.array([edges.num_nodes])) + ("mass" in modes)
     arrays = {
-        "header": np.array([[1 if plain else FORMAT, *sizes, fingerprint]], np.int64),
+        "header": np.array([[FORMAT, *sizes, fingerprint]], np.int64),
         "weight_attr": np.array([list((weight_attr or "").encode())], np.uint8),
         **modes,
     }
@@ -65,9 +64,13 @@ def read(data: Data, attr_name: str) -> Stored:
     weight_attr = bytes(stored["weight_attr"][0].tolist()).decode() or None
     edges = checked_edges(*graph_of_data(data, weight_attr), data.num_nodes)
     edges, nodes = with_stored_mass(edges, data) if header[:, 0].max() > 1 else edges, header[:, 1]
-    if nodes.sum() != edges.num_nodes or (fingerprints(edges, nodes) != header[:, 4]).any():
+    if (
+        nodes.sum() != edges.num_nodes
+        or (fingerprints(edges, nodes) + ("mass" in stored) != header[:, 4]).any()
+    ):
         raise ValueError(
             "The graph has been sliced, permuted, rewired or reweighted since its eigenbasis was "
-            "computed. Apply AddEigenbasis after every transform that changes the graph."
+            "computed. Apply AddEigenbasis after every transform that changes the graph, and with "
+            "the same options for all graphs of a batch."
         )
     return stored

@@ -23,17 +23,29 @@ def without_waiting() -> Iterator[None]:
         _may_wait.reset(token)
 
 
-def violated(bad: Tensor, message: str) -> bool:
+def violated(bad: Tensor, message: str, may_wait: bool = True) -> bool:
     """Whether any of `bad` is set. Where that cannot be read now, assert it for later."""
     if torch.jit.is_scripting():
         return bool(bad.any())
     else:
         if torch.jit.is_tracing():
             return False
-        if not (is_readable(bad) and (bad.is_cpu or _may_wait.get())):
+        if not _can_read(bad, may_wait):
             assert_later(~bad.any(), message)
             return False
         return bool(readable(bad).any())
+
+
+def is_clear(bad: Tensor) -> bool:
+    """Whether none is seen to be set. One such test can spare several their wait for a device."""
+    if torch.jit.is_scripting():
+        return False
+    else:
+        return _can_read(bad, True) and not readable(bad).any()
+
+
+def _can_read(bad: Tensor, may_wait: bool) -> bool:
+    return is_readable(bad) and (bad.is_cpu or (may_wait and _may_wait.get()))
 
 
 def readable(tensor: Tensor) -> Tensor:

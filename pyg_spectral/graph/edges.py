@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from pyg_spectral.kernels.devices import has_float64
+
 SAMPLED_BACKWARDS = (
     "A sampled graph holds the edges into its nodes, which flow='target_to_source' would not "
     "follow. Use the default flow, and reverse the full graph's edges if need be."
@@ -22,6 +24,12 @@ class Edges(NamedTuple):
         if self.full_degree is not None:
             raise ValueError(SAMPLED_BACKWARDS)
         return self._replace(edge_index=self.edge_index.flip(0))
+
+    def for_float64(self) -> "Edges":
+        """These edges, on the host if their device has no float64."""
+        if has_float64(self.edge_index.device):
+            return self
+        return Edges(*(part.cpu() if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
 
     def samples_directed(self) -> bool:
         return self.full_degree is not None and self.full_degree.shape[1:] == (5,)

@@ -8,9 +8,10 @@ from pyg_spectral.graph.checks import check_options, readable
 from pyg_spectral.graph.entries import sum_at, working_dtype
 from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.matrix import GraphMatrix
-from pyg_spectral.graph.prepare import GraphLike, prepare
+from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import ROUNDING
+from pyg_spectral.kernels.devices import exact, has_float64
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.modes import is_readable
 from pyg_spectral.operators.sparse import SparseOperator
@@ -43,6 +44,10 @@ def dirichlet_energy(
         `[..., graphs, channels]`. `[nodes]` gives `[]`, or `[graphs]`.
     """
     check_options(normalization, self_loops)
+    if not has_float64(x.device):
+        options = {"normalization": normalization, "self_loops": self_loops}
+        graph, batch = on_host(edge_index, edge_weight), batch if batch is None else batch.cpu()
+        return dirichlet_energy(x.cpu(), *graph, batch=batch, **options).to(x.device)  # type: ignore[arg-type]
     columns = _nodes_first(x)
     if batch is not None and batch.shape != columns.shape[:1]:
         raise ValueError(
@@ -53,8 +58,8 @@ def dirichlet_energy(
     energy = _total(columns * SparseOperator(laplacian).step(columns, Update()), x, batch)
     parts = laplacian.bounds().high * _total(columns.detach().square(), x, batch)
     if not is_readable(energy) or readable(energy < ROUNDING * parts).any():
-        exact = _total(_by_differences(laplacian, spec, columns.detach()), x, batch)
-        energy = exact + (energy - energy.detach())  # the product's gradient does not cancel
+        summed = _total(_by_differences(laplacian, spec, columns.detach()), x, batch)
+        energy = summed + (energy - energy.detach())  # the product's gradient does not cancel
     return energy.to(working_dtype(x.dtype))
 
 
@@ -91,16 +96,16 @@ def rayleigh_quotient(
         `x` `[..., nodes, channels]` gives `[..., channels]`, or with `batch`,
         `[..., graphs, channels]`.
     """
-    energy = dirichlet_energy(
-        x if x.is_complex() else x.double(),
-        edge_index,
-        edge_weight,
-        batch=batch,
-        normalization=normalization,
-        self_loops=self_loops,
+    wide = x if x.is_complex() else exact(x)
+    graph = (
+        (edge_index, edge_weight) if wide.device == x.device else on_host(edge_index, edge_weight)
     )
-    length = _total(_nodes_first(x).square(), x, batch)
-    return (energy / length.masked_fill(length == 0, 1.0)).to(working_dtype(x.dtype))
+    batch = batch if batch is None else batch.to(wide.device)
+    energy = dirichlet_energy(
+        wide, *graph, batch=batch, normalization=normalization, self_loops=self_loops
+    )
+    length = _total(_nodes_first(wide).square(), x, batch)
+    return (energy / length.masked_fill(length == 0, 1.0)).to(working_dtype(x.dtype)).to(x.device)
 
 
 def _nodes_first(x: Tensor) -> Tensor:

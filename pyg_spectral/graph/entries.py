@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_weight_values, readable, violated
+from pyg_spectral.graph.checks import check_weight_values, is_clear, readable, violated
 from pyg_spectral.operators.modes import has_shape_only
 
 
@@ -51,7 +51,8 @@ def normalized_entries(
     source, target = edge_index[0], edge_index[1]
     if edge_weight is not None:
         edge_weight = edge_weight.to(dtype)
-        check_weight_values(edge_weight)
+        if normalization is None or full_degree is not None:
+            check_weight_values(edge_weight)
     degree, loop, loop_count = degree_table(source, target, edge_weight, num_nodes, dtype)
     weight = degree.new_ones(1).expand(source.size(0)) if edge_weight is None else edge_weight
     if full_degree is not None:
@@ -75,7 +76,8 @@ def normalized_entries(
         return Entries(-weight, degree) if laplacian else Entries(weight, loop)
 
     others, degree = degree, degree + loop
-    if edge_weight is not None:
+    if edge_weight is not None and not is_clear(~degree.isfinite() | (degree < 0)):
+        check_weight_values(edge_weight)
         _check_degree(degree, normalization)
     isolated, degree = degree == 0, _nonzero(degree)
     if normalization == "sym":

@@ -78,7 +78,7 @@ def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor,
     shape = [matrix.size(0), matrix.size(1)]
     for index, size in zip((row, col), shape, strict=True):
         message = f"{name} has an index outside its shape {shape}"
-        if violated(outside(index, size), message):
+        if violated(outside(index, size), message, may_wait=False):
             raise ValueError(f"{message}. Build it with check_invariants=True to find the fault.")
     return row, col, torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
 
@@ -98,7 +98,8 @@ def stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tens
 def _expand(ptr: Tensor, index: Tensor) -> Tensor:
     counts = ptr.diff()
     message = "The sparse matrix's compressed indices must rise from 0 to its number of entries"
-    if violated((counts < 0).any() | (ptr[0] != 0) | (ptr[-1] != index.numel()), message):
+    bad = (counts < 0).any() | (ptr[0] != 0) | (ptr[-1] != index.numel())
+    if violated(bad, message, may_wait=False):
         raise ValueError(message + ". Build it with check_invariants=True to find the fault.")
     return torch.repeat_interleave(counts, output_size=index.numel())
 

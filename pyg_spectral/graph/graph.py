@@ -36,8 +36,8 @@ class Graph:
             `[nodes]` with loops not counted, or the table that `AddFullDegree` stores.
         mass: A positive number for each node, by which the Laplacian is normalised in place of
             the degree: `"rw"` is then $M^{-1}(D - A)$, and `"sym"` its symmetric form.
-        kernel: `"triton"`, `"sparse"` (torch's sparse product) or `None` for the
-            device's default.
+        kernel: `"portable"` (dense operations), `"sparse"` (torch's sparse product), `"triton"`, or
+            `None` for the device's default.
 
     Shapes:
         $A$ is `[num_nodes, num_nodes]`, with `num_edges` entries.
@@ -58,6 +58,7 @@ class Graph:
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
+        self._sample = edge_index.sample.reach() if isinstance(edge_index, SampledIndex) else None
         if isinstance(edge_index, SampledIndex) and degree is None:
             degree = edge_index.degrees(weight)[:num_nodes]  # trimming drops the last nodes
         if num_nodes is None:
@@ -125,12 +126,14 @@ class Graph:
         if index is self._edge_index:
             return self
         size = self.num_nodes if self._sized else None
-        return Graph(index, weight, size, degree=degree, mass=mass, kernel=self._kernel)
+        moved = Graph(index, weight, size, degree=degree, mass=mass, kernel=self._kernel)
+        moved._sample = self._sample
+        return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
         build = partial(Graph, degree=self._degree, mass=self._mass, kernel=self._kernel)
         size = self.num_nodes if self._sized else None
-        return build, (self._edge_index, self._edge_weight, size)
+        return build, (self._edge_index, self._edge_weight, size), {"_sample": self._sample}
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"

@@ -14,6 +14,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, with_diagonal
 from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weight, highest
 from pyg_spectral.graph.symmetry import scrambled
+from pyg_spectral.kernels.devices import exact, has_float64
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.operators.base import Bounds, Number
 from pyg_spectral.operators.complex import real_form
@@ -142,7 +143,7 @@ class GraphMatrix:
 
     def bounds(self) -> Bounds:
         if self.adjust is not None:
-            top = highest(self.entries(torch.float64).diagonal.detach())
+            top = highest(exact(self.entries(self._widest()).diagonal.detach()))
             return Bounds(-1.0, 2 * top + 1, top)
         low, high, diagonal = (self.scale * v + self.shift for v in self._facts("bounds", 3))
         if not isinstance(self.scale, Tensor) and self.scale < 0:
@@ -175,12 +176,17 @@ class GraphMatrix:
         return self._facts("growth", 1, float(steps))[0]
 
     def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        ((source, target), values), nodes = self.listed(torch.float64), self.edges.num_nodes
+        (index, values), nodes = self.listed(self._widest()), self.edges.num_nodes
+        values = exact(values)
+        source, target = index.to(values.device)
         signal = scrambled(nodes * columns, source.device).view(nodes, columns) - 0.5
         weight = values.detach()[:, None]
         return signal.to(weight.dtype), lambda x: torch.zeros_like(x).index_add(
             0, target, weight * x.index_select(0, source)
         )
+
+    def _widest(self) -> torch.dtype:
+        return torch.float64 if has_float64(self.edges.edge_index.device) else torch.float32
 
     def violates(self, bad: bool | Tensor, message: str) -> bool:
         """`violated`, for a test of this matrix's facts."""
@@ -210,7 +216,7 @@ class GraphMatrix:
     def _measure(self, name: str, *numbers: float) -> list[Any]:
         if name != "growth":
             with self._checking():
-                found = getattr(self.spec, name)(self.directed())
+                found = getattr(self.spec, name)(self.directed().for_float64())
             return list(found) if isinstance(found, tuple) else [found]
         if len(numbers) == 1:
             numbers = 2 / self._facts("bounds", 3)[1], -1.0, *numbers

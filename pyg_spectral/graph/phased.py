@@ -22,7 +22,9 @@ def laplacian_spec(
     loops = None if self_loops is None else float(self_loops)
     if q is None and not signed:
         return Laplacian(normalization, loops)
-    if q is not None and not (isinstance(q, Real) and -math.inf < q < math.inf):
+    if q is not None and not (
+        isinstance(q, Real) and not isinstance(q, bool) and -math.inf < q < math.inf
+    ):
         raise ValueError(f"'q' must be a plain number, usually from 0 to 0.25, but is {q!r}.")
     return Phased(normalization, loops, None if q is None else float(q), bool(signed))
 

@@ -9,7 +9,7 @@ from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_spectral.graph.checks import check_sides
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.formats import declared_size, read_edges, stored_tensors
+from pyg_spectral.graph.formats import declared_size, is_matrix, read_edges, stored_tensors
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import find
@@ -43,6 +43,10 @@ def checked_edges(
     return Edges(index, weight, num_nodes)
 
 
+def on_host(graph: GraphLike, edge_weight: Tensor | None) -> tuple[GraphLike, Tensor | None]:
+    return graph.to("cpu"), None if edge_weight is None else edge_weight.cpu()
+
+
 def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | None) -> Edges:
     num_nodes = graph.num_nodes if num_nodes is None else num_nodes
     if num_nodes < graph.num_nodes or (graph._sized and num_nodes != graph.num_nodes):
@@ -69,6 +73,7 @@ def prepare(
     spec: Spec,
     reverse: bool = False,
     sizes: tuple[int, int] | None = None,
+    cached: bool = False,
 ) -> GraphMatrix:
     """The spec's matrix for the kernels, reusing whatever earlier calls prepared.
 
@@ -87,7 +92,13 @@ def prepare(
     if is_watched(index, weight):
         prepared, edges = _find(index, weight, *both), Edges(index, given, num_nodes)
     else:
-        prepared = find(index, weight, both, *stored_tensors(graph, edge_weight))
+        prepared = find(
+            index,
+            weight,
+            both,
+            *stored_tensors(graph, edge_weight),
+            cached and not is_matrix(graph),
+        )
         # The caller may edit its own tensors before the backward pass.
         edges = prepared.edges._replace(edge_weight=given) if learned else prepared.edges
     return GraphMatrix(edges, spec, reverse, sizes, prepared, not learned)

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_sides
+from pyg_spectral._compat import edit_count
+from pyg_spectral.graph.checks import check_sides, violated
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.kernels.cpu.graphs import copy_edges, same_contents, starts_with
 from pyg_spectral.kernels.layout import index_dtype
@@ -36,7 +37,7 @@ def pattern_of(edge_index: Tensor, sizes: tuple[int, int], kernel: str | None = 
 class Prepared:
     """A private copy of a graph with constant weights, and what has been made of it."""
 
-    __slots__ = "pattern", "edges", "by_weight", "_kept", "__weakref__"
+    __slots__ = "pattern", "edges", "by_weight", "version", "_kept", "__weakref__"
 
     def __init__(
         self, pattern: Pattern, weight: Tensor | None = None, *of_nodes: Tensor | None
@@ -46,6 +47,7 @@ class Prepared:
         weight, *rest = (t if t is None else t.detach().clone() for t in (weight, *of_nodes))
         self.edges = Edges(index.narrow(1, 0, index.shape[1] - nodes), weight, nodes, *rest)
         self.by_weight: WeakKeyDictionary | None = None
+        self.version: int | None = None  # of the caller's tensor, when it was last compared
         self._kept: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
@@ -68,16 +70,26 @@ def find(
     sizes: tuple[int, int],
     index_owner: Tensor,
     weight_owner: Tensor | None,
+    cached: bool = False,
 ) -> Prepared:
     """The prepared form of a graph, which lives as long as the memory of both owners does.
 
     An address only finds a candidate. Comparing contents decides, since an edit through
-    `.data` or NumPy leaves no trace on a tensor's version counter.
+    `.data` or NumPy leaves no trace on a tensor's version counter. If the user has said
+    that the graph is `cached`, a device does that in its own time, and fails on such an edit.
     """
     views, view = _views(_known, index_owner)
     bare = views.get(view)
-    if bare is None or not _same_edges(bare, edge_index, sizes):
+    trusts = cached and not edge_index.is_cpu
+    unedited = (
+        trusts
+        and bare is not None
+        and bare.pattern.shape[::-1] == sizes
+        and _unedited(bare, 0, edge_index, index_owner)
+    )
+    if bare is None or not (unedited or _same_edges(bare, edge_index, sizes)):
         bare = _keep(views, view, Prepared(pattern_of(edge_index, sizes)), index_owner)
+    bare.version = edit_count(index_owner) if trusts else None
     if edge_weight is None or weight_owner is None:
         return bare
 
@@ -85,9 +97,21 @@ def find(
         bare.by_weight = WeakKeyDictionary()
     views, view = _views(bare.by_weight, weight_owner)
     prepared = views.get(view)
-    if prepared is None or not same_contents(prepared.edges.edge_weight, edge_weight):
+    unedited = trusts and prepared is not None and _unedited(prepared, 1, edge_weight, weight_owner)
+    if prepared is None or not (unedited or same_contents(prepared.edges.edge_weight, edge_weight)):
         prepared = _keep(views, view, Prepared(bare.pattern, edge_weight), weight_owner)
+    prepared.version = edit_count(weight_owner) if trusts else None
     return prepared
+
+
+def _unedited(known: Prepared, field: int, given: Tensor, owner: Tensor) -> bool:
+    private: Any = known.edges[field]
+    if known.version is None or known.version != edit_count(owner) or private.shape != given.shape:
+        return False
+    message = (
+        "A cached=True layer's graph was edited through .data. Edit it in place, or pass a copy"
+    )
+    return not violated(private != given, message, may_wait=False)
 
 
 def _views(known: WeakKeyDictionary, owner: Tensor) -> tuple[dict[Hashable, Any], Hashable]:

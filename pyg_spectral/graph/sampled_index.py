@@ -11,10 +11,11 @@ from pyg_spectral._compat import without_subclasses
 
 _COPIES = {"to", "cpu", "cuda", "xpu", "clone", "contiguous", "detach", "pin_memory", "long", "int"}
 _DATA = Tensor.data.__get__  # type: ignore[attr-defined]
+_SPLITS = {"split", "chunk", "tensor_split"}
 _EDITS = {"__setitem__", "add_", "sub_", "copy_", "__iadd__", "__isub__"}
 REWRITTEN = (
-    "they were rewritten after sampling, other than by selecting columns. Add loops or reverse "
-    "edges to the full graph, before you build the loader"
+    "they were rewritten after sampling, other than by selecting columns. Keep the batch's "
+    "numbering, and add any loops or reverse edges to the full graph, before you build the loader"
 )
 
 
@@ -27,13 +28,16 @@ class Sample(NamedTuple):
     option: str = "num_neighbors"
     unknown: str = REWRITTEN  # why there are no counts
 
+    def reach(self) -> "Sample":
+        return self._replace(counts=None, sums=None)
+
     def check_reach(self, hops: int | None, user: str) -> None:
         fan_outs = self.fan_outs
         if hops is not None and fan_outs is not None and hops > len(fan_outs):
             more = [*fan_outs, *(fan_outs[-1:] or (-1,)) * (hops - len(fan_outs))]
             raise ValueError(
-                f"{user} reaches {hops} hops, but the loader samples {len(fan_outs)}. Build the "
-                f"loader with {self.option}={hops if self.option == 'depth' else more}."
+                f"This {user} reaches {hops} hops, but the loader samples {len(fan_outs)}. Build "
+                f"it with {self.option}={hops if self.option == 'depth' else more}."
             )
 
 
@@ -64,7 +68,9 @@ class SampledIndex(Tensor):
         counts, sums = self.sample[:2]
         if counts is None:
             raise ValueError(f"The true degrees of these edges are unknown: {self.sample.unknown}.")
-        if edge_weight is None:
+        if edge_weight is None or (
+            sums is None and not edge_weight.requires_grad and (edge_weight == 1).all()
+        ):
             return counts.to(self.device)
         given, own = edge_weight.flatten(), self.weight
         if sums is None or own is None:
@@ -76,7 +82,7 @@ class SampledIndex(Tensor):
         if not close or (given.requires_grad and torch.is_grad_enabled()):
             raise ValueError(
                 "The true degrees belong to the loader's weights, but these are learned or differ. "
-                "Change the weights on the full graph, and select them whenever you select edges."
+                "Convert the loader after any change to them, and select them along with edges."
             )
         return sums.to(self.device)
 
@@ -88,6 +94,18 @@ class SampledIndex(Tensor):
             out = func(*args, **kwargs)
             if name in _EDITS and isinstance(first, cls):
                 first.sample = first.sample._replace(counts=None)
+            if (
+                name in _SPLITS
+                and isinstance(first, cls)
+                and (*args, kwargs.get("dim"))[2] in (1, -1)
+            ):
+                weight = None if first.weight is None else first.weight.expand(2, -1)
+                weights = (
+                    [None] * len(out)
+                    if weight is None
+                    else [w[0] for w in func(weight, *args[1:], **kwargs)]
+                )
+                return tuple(map(cls.of, out, [first.sample] * len(out), weights))
             is_edges = type(out) is Tensor and out.dim() == 2 and out.size(0) == 2
             if not is_edges or out.dtype not in (torch.int32, torch.int64):
                 return out

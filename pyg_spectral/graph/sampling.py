@@ -14,11 +14,14 @@ DEGREE_ATTR = "full_degree"
 
 def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
     """`[nodes, 4]`: degree without loops, loop weight, loop count, and edges in all."""
+    device, edges = edges.edge_index.device, edges.for_float64()
     source, target = edges.edge_index
     ones = torch.ones_like(source, dtype=torch.float64)
     weight = None if edges.edge_weight is None else edges.edge_weight.detach().double()
     columns = degree_table(source, target, weight, edges.num_nodes, torch.float64)
-    return torch.stack([*columns, sum_at(target, ones, edges.num_nodes)], dim=1).to(dtype)
+    return (
+        torch.stack([*columns, sum_at(target, ones, edges.num_nodes)], dim=1).to(dtype).to(device)
+    )
 
 
 def table_with_directions(edges: Edges, dtype: torch.dtype) -> Tensor:

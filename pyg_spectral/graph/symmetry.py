@@ -11,7 +11,7 @@ from pyg_spectral.graph.entries import sum_at
 ROUNDING = 1e-5
 
 
-def scrambled(count: int, device: torch.device) -> Tensor:
+def scrambled(count: int, device: torch.device | None) -> Tensor:
     """Numbers in [0, 1) without a pattern, the same in every mode and on every run."""
     steps = torch.arange(1, count + 1, dtype=torch.float64, device=device)
     return (43758.5453 * (12.9898 * steps).sin()).remainder(1.0)
@@ -19,7 +19,7 @@ def scrambled(count: int, device: torch.device) -> Tensor:
 
 def unbalanced(edges: Edges) -> Tensor:
     """The nodes at which `A r` and `Aᵀ r` differ for a scrambled `r`. This needs no sorting."""
-    index, weight, num_nodes = edges[:3]
+    index, weight, num_nodes = edges.for_float64()[:3]
     source, target, probe = index[0], index[1], scrambled(num_nodes, index.device) + 1.0
     sent, received = probe.index_select(0, source), probe.index_select(0, target)
     if weight is not None:

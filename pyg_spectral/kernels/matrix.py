@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_spectral.kernels.cpu.layout import CpuLayout
 from pyg_spectral.kernels.layout import Layout, index_dtype
+from pyg_spectral.kernels.portable import PortableLayout
 from pyg_spectral.kernels.sparse import SparseLayout
 from pyg_spectral.kernels.update import Update
 
@@ -14,14 +15,16 @@ from pyg_spectral.kernels.update import Update
 def layout_class(kernel: str | None, index: Tensor) -> type[Layout]:
     """The kernel of that name, or the default one for the device."""
     if kernel is None:
-        return CpuLayout if index.is_cpu else SparseLayout
+        return CpuLayout if index.is_cpu else SparseLayout if index.is_cuda else PortableLayout
+    if kernel == "portable":
+        return PortableLayout
     if kernel == "sparse":
         return SparseLayout
     if kernel == "triton":
         from pyg_spectral.kernels.triton import TritonLayout  # an optional package
 
         return TritonLayout
-    raise ValueError(f"'kernel' must be None, 'sparse' or 'triton', but is {kernel!r}.")
+    raise ValueError(f"'kernel' must be None, 'portable', 'sparse' or 'triton', but is {kernel!r}.")
 
 
 class Pattern:

@@ -1,4 +1,4 @@
-"""torch's own sparse product, for every other device: cuSPARSE on a GPU."""
+"""torch's own sparse product, which on CUDA is cuSPARSE."""
 
 import warnings
 from functools import partial
@@ -8,15 +8,18 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.layout import Layout
+from pyg_spectral.kernels.portable import PortableLayout
 from pyg_spectral.kernels.update import Update
 
 # torch warns that its sparse tensors are in beta, but the user has made none.
 _quietly = partial(warnings.catch_warnings, action="ignore", category=UserWarning)
 
 
-class SparseLayout(Layout):
+class SparseLayout(PortableLayout):
+    """cuSPARSE does not repeat bit for bit, so it stands back when torch is told to."""
+
     def __init__(self, *pattern: Any) -> None:
-        super().__init__(*pattern)
+        Layout.__init__(self, *pattern)
         row, col = self.row_and_col()
         # torch's CSR wants distinct, sorted columns, so repeats share a slot.
         width = max(self.columns, 1)
@@ -30,6 +33,8 @@ class SparseLayout(Layout):
         return values.new_zeros(len(self.sorted_col)).index_add_(0, self.slot, values)
 
     def step(self, arranged: Tensor, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        if torch.are_deterministic_algorithms_enabled():
+            return super().step(arranged, x, update, out)
         out = x.new_empty(self.rows, x.size(1)) if out is None else out
         start, c = (
             (out, 0.0) if update.previous is None or update.c == 0 else (update.previous, update.c)
@@ -38,6 +43,8 @@ class SparseLayout(Layout):
         return update.harvest(update._replace(a=1.0, c=0.0).finish(out, x, out))
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
+        if torch.are_deterministic_algorithms_enabled():
+            return super().entry_products(left, right)
         mask = self._csr(left.new_zeros(len(self.sorted_col)))
         with _quietly():
             products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)

@@ -68,7 +68,7 @@ class TritonLayout(Layout):
             _launch(self.segments, csr, x, x, Update(), partial)
         out = x.new_empty(self.rows, x.size(1)) if out is None else out
         _launch(self.whole_rows, csr, x, partial, update, out)
-        return update.harvest(out)
+        return out
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         count, width = self.count, left.size(1)
@@ -91,13 +91,15 @@ def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
 
 
 def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, out: Tensor) -> None:
-    a, b, c, previous, term, coefficient = update[:6]
+    a, b, c, previous, term, coefficient, total, share, other, dot = update
     count, width = len(work.row), x.size(1)
     previous = previous if c else None
     term = None if term is None else term.expand_as(out).contiguous()
     rows, columns = _tile(width)
+    programs = triton.cdiv(count, rows)
+    dots = None if other is None else x.new_empty(programs, width)
     with _on_device_of(x):
-        _step_kernel[triton.cdiv(count, rows), triton.cdiv(width, columns)](
+        _step_kernel[programs, triton.cdiv(width, columns)](
             *work,
             csr.col,
             csr.values,
@@ -107,6 +109,10 @@ def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, ou
             term,
             coefficient,
             out,
+            total,
+            None if total is None else share,
+            other,
+            dots,
             a,
             b,
             c,
@@ -114,9 +120,12 @@ def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, ou
             width,
             HAS_B=b != 0,
             COEFFICIENT_STRIDE=int(coefficient is not None and coefficient.numel() > 1),
+            SHARE_STRIDE=int(share is not None and share.numel() > 1),
             ROWS=rows,
             COLUMNS=columns,
         )
+    if dots is not None and dot is not None:
+        torch.sum(dots.view(-1, dot.numel()), 0, out=dot)
 
 
 @triton.jit
@@ -133,6 +142,10 @@ def _step_kernel(
     term: tl.tensor,
     coefficient: tl.tensor,
     out: tl.tensor,
+    running: tl.tensor,
+    share: tl.tensor,
+    other: tl.tensor,
+    dots: tl.tensor,
     a: tl.float64,
     b: tl.float64,
     c: tl.float64,
@@ -140,6 +153,7 @@ def _step_kernel(
     width: tl.tensor,
     HAS_B: tl.constexpr,
     COEFFICIENT_STRIDE: tl.constexpr,
+    SHARE_STRIDE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -177,6 +191,13 @@ def _step_kernel(
             summand *= tl.load(coefficient + column[None, :] * COEFFICIENT_STRIDE, mask=within)
         total += summand
     tl.store(out + at, total, mask=mask)
+    if running is not None:
+        factor = tl.load(share + column[None, :] * SHARE_STRIDE, mask=within)
+        tl.store(running + at, tl.load(running + at, mask=mask) + factor * total, mask=mask)
+    if other is not None:  # each program's part of the dot products, which torch adds up
+        products = tl.where(mask, total * tl.load(other + at, mask=mask), 0.0)
+        part = dots + tl.program_id(0).to(tl.int64) * width + column
+        tl.store(part, tl.sum(products, axis=0), mask=column < width)
 
 
 @triton.jit

@@ -18,6 +18,7 @@ from pyg_spectral.filters.projection import (
     cosine_transform,
     nodes_and_ends,
     project,
+    sampled,
 )
 from pyg_spectral.graph.checks import check_count, largest, violated
 from pyg_spectral.operators.base import Number
@@ -100,13 +101,13 @@ class Approximating(torch.nn.Module):
         if is_readable(like):
             degree, samples = self._pick(largest(end), stricter, device)
             if is_watched():  # which has not seen the samples being made
-                series = project(self.filter._checked, degree, end, device, exact=False)
+                series = project(self.filter._checked, degree, end, device, is_exact=False)
             else:
                 series = cosine_transform(samples[1:-1], degree)
             return chebyshev_expansion(series, end, real=True)
         for_shapes = has_shape_only(like) and not needs_plain_ops()
         degree = 1 if for_shapes else self.static_degree("Compiling or exporting")
-        series = project(self.filter._checked, degree + _BEYOND, end, device, exact=False)
+        series = project(self.filter._checked, degree + _BEYOND, end, device, is_exact=False)
         stale = (series[degree + 1 :].abs() > 2 * self.tolerance * series.abs().sum(0)).any()
         violated(
             stale, "The filter has changed. Call the layer once uncompiled, to pick its degree"
@@ -136,7 +137,8 @@ class Approximating(torch.nn.Module):
                 f"{type(filter).__name__} on [0, {end:.4g}]: it has a hard edge, a kink or a very "
                 "steep part there, or noise from dropout or half precision. Use FourierConv, which "
                 f"is exact. Or accept a blurred response, with {looser}a 'degree' of your choice; "
-                f"filter.approximation_error(degree, {end:.4g}) tells how far off that is."
+                f"filter.approximation_error(degree, {end:.4g}) tells how far off that is. "
+                "If the spectrum ends lower, as on a large mesh, give the filter a 'lambda_max'."
             )
         if torch.is_grad_enabled():  # this also finds parameters that a function closes over
             state["_learns"] = samples.requires_grad
@@ -156,7 +158,7 @@ class Approximating(torch.nn.Module):
         count = self._samples
         with unobserved():  # a checkpoint would expect the same samples again
             while True:
-                samples = response(nodes_and_ends(count, device) * end)
+                samples = sampled(response, nodes_and_ends(count, device) * end, device)
                 # Under vmap the batch may lie along any axis, and its members are more responses.
                 values = as_array(as_type(samples, torch.float64).resolve_conj())
                 values = np.moveaxis(values, values.shape.index(count + 2), 0).reshape(

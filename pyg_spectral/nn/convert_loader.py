@@ -17,13 +17,14 @@ from pyg_spectral._compat import stop_workers
 from pyg_spectral.graph.checks import check_weight_shape, check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.formats import read_edges
 from pyg_spectral.graph.sampled_index import Sample, SampledIndex
 from pyg_spectral.graph.sampling import table_with_directions
 from pyg_spectral.nn.hops import required_hops
 
 _NEIGHBOURS = pyg.NodeLoader, pyg.LinkLoader
 _SUBGRAPHS = pyg.GraphSAINTSampler, pyg.ShaDowKHopSampler, pyg.RandomNodeLoader, pyg.ClusterLoader
-_NODE = "node_in_full_graph"  # an attribute that the loader slices for us
+_NODE, _WEIGHT = "node_in_full_graph", "edge_weight_in_full_graph"  # which the loader slices for us
 
 
 def convert_loader(loader: Any, model: torch.nn.Module | None, weight_attr: str | None) -> None:
@@ -45,18 +46,25 @@ def convert_loader(loader: Any, model: torch.nn.Module | None, weight_attr: str 
         )
     reach = _reach(loader)
     if model is not None:
-        reach.check_reach(required_hops(model), f"This {type(model).__name__}")
-    samples = {
-        key: _with_degrees(loader, reach, key, index, places, weight_attr)
-        for key, index, places in _relations(loader)
-    }
+        reach.check_reach(required_hops(model), type(model).__name__)
+    samples, weights = {}, {}
+    for key, index, places in _relations(loader):
+        weight = (data if key is None else data[key]).get(weight_attr) if weight_attr else None
+        # An `edge_weight` with several columns is some other layer's business.
+        if weight is not None and (weight_attr != "edge_weight" or weight.numel() == len(weight)):
+            check_weight_shape(weight, index.to(weight.device))
+            check_weight_values(weight)
+            weights[key] = weight.detach().flatten().clone()  # so that a later edit shows
+        weight = weights.get(key)
+        weight = weight if weight is None or places is None else weight[places.to(weight.device)]
+        samples[key] = _with_degrees(loader, reach, key, index, weight)
     name = "filter_fn" if isinstance(loader, _NEIGHBOURS) else "collate_fn"
     method = getattr(loader, name)
     build = method.build if isinstance(method, _Batches) else method.__func__
     setattr(
         loader,
         name,
-        _Batches(loader, build, samples, weight_attr, torch.arange(data.num_nodes, device="cpu")),
+        _Batches(loader, build, samples, weights, torch.arange(data.num_nodes, device="cpu")),
     )
     stop_workers(loader)
 
@@ -79,6 +87,8 @@ def _sampler(loader: Any) -> Any:
 
 def _reach(loader: Any) -> Sample:
     if isinstance(loader, pyg.ShaDowKHopSampler):
+        if loader.num_neighbors < 1:
+            raise ValueError("ShaDowKHopSampler then takes no neighbour. Pass num_neighbors > 0.")
         return Sample(None, None, (loader.num_neighbors,) * loader.depth, "depth")
     if not isinstance(loader, _NEIGHBOURS):
         return Sample(None, None, None)
@@ -116,8 +126,7 @@ def _with_degrees(
     reach: Sample,
     key: Any,
     index: Tensor,
-    places: Tensor | None,
-    weight_attr: str | None,
+    weight: Tensor | None,
 ) -> Sample:
     """For all nodes of the graph."""
     if key is not None and key[0] != key[-1]:
@@ -131,12 +140,8 @@ def _with_degrees(
         )
     edges, sums = Edges(index.long(), None, (data if key is None else data[key[0]]).num_nodes), None
     counts = table_with_directions(edges, torch.float32)
-    weight = (data if key is None else data[key]).get(weight_attr) if weight_attr else None
     if weight is not None:
-        check_weight_shape(weight := weight.detach().to(index.device), index)
-        check_weight_values(
-            weight := weight.flatten() if places is None else weight.flatten()[places]
-        )
+        weight = weight.to(index.device)
         sums = table_with_directions(
             edges._replace(edge_weight=weight), working_dtype(weight.dtype)
         )
@@ -158,7 +163,7 @@ class _Batches:
     loader: Any
     build: Callable[[Any, Any], Any]
     samples: dict[Any, Sample]
-    weight_attr: str | None
+    weights: dict[Any, Tensor]
     numbers: Tensor
 
     def __call__(self, drawn: Any) -> Any:
@@ -169,13 +174,15 @@ class _Batches:
         data = holder.data = copy(holder.data)
         for store in data.node_stores:
             store[_NODE] = self.numbers[: store.num_nodes]
+        for key in self.weights:
+            (data if key is None else data[key])[_WEIGHT] = self.weights[key]
         transform, loader.transform = getattr(loader, "transform", None), None
         batch = self.build(loader, drawn)
 
         for key, sample in self.samples.items():
             store, nodes = (batch, batch) if key is None else (batch[key], batch[key[0]])
             counts, sums = (t if t is None else t[nodes[_NODE].to(t.device)] for t in sample[:2])
-            weight = None if sums is None else store[self.weight_attr].detach().flatten().clone()
+            weight = store.pop(_WEIGHT) if key in self.weights else None
             store.edge_index = SampledIndex.of(
                 store.edge_index, sample._replace(counts=counts, sums=sums), weight
             )
@@ -192,5 +199,7 @@ def _checked(batch: Any) -> Any:
                 "A sparse adjacency cannot carry degrees. Drop the loader's transform to one."
             )
         if "edge_index" in store and not isinstance(store.edge_index, SampledIndex):
-            store.edge_index = SampledIndex.of(store.edge_index, Sample(None, None, None))
+            store.edge_index = SampledIndex.of(
+                read_edges(store.edge_index, None, None)[0], Sample(None, None, None)
+            )
     return batch

@@ -30,7 +30,7 @@ class DropIn(PolynomialLayer):
 class AdjacencyLayer(DropIn):
     """A layer on GCN's matrix. Those of PyG's that lack these options have these values."""
 
-    normalize, add_self_loops, cached = True, False, False
+    normalize, add_self_loops = True, False
     _allows_rectangles = False  # which only a single product can take
 
     def spec(self) -> Spec:

@@ -28,7 +28,6 @@ from pyg_spectral.nn.interval import (
 from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.complex import split
-from pyg_spectral.operators.modes import is_recording
 
 # Options of PyG's GCNConv and APPNP that users bring along.
 _INSTEAD = {
@@ -41,6 +40,7 @@ _INSTEAD = {
 class FilterLayer(PolynomialLayer, Approximating):
     q: float | None = None
     signed = False
+    _under_mass = False  # at the last call, whose graph then set the interval
 
     def __init__(
         self,
@@ -82,18 +82,14 @@ class FilterLayer(PolynomialLayer, Approximating):
     def expansion(self, operator: Operator, x: Tensor) -> Expansion:
         """The filter as a polynomial that is right on this operator's spectrum."""
         filter, matrix = self.filter, cast(GraphMatrix, operator.source)
-        has_mass = matrix.edges.mass is not None
+        if self._under_mass != (matrix.edges.mass is not None):
+            self._under_mass = not self._under_mass
         if not filter.needs_interval:
-            return self._expansion(2.0, x)._replace(reach=None if has_mass else self._fixed_end())
+            return self._expansion(2.0, x)._replace(reach=self._fixed_end())
         if filter.degree is not None:
             own, limit = self._expansion(interval_end(filter, matrix), x), matrix.limit()
             short = own.reach is not None and filter._end < limit < float("inf")
             return own._replace(reach=2 * limit / filter._end - 1) if short else own
-        if has_mass and self.degree is None and filter.lambda_max is None and is_recording():
-            raise ValueError(
-                "Compiling or exporting needs a fixed degree, but under a mass it depends on the "
-                "graph. Pass a 'degree', or give the filter a 'lambda_max'."
-            )
         skew = check_real_spectrum(matrix, "An approximated filter")
         stricter = stricter_by(matrix, skew, self.tolerance) if self.degree is None else 1.0
         series = self._expansion(interval_end(filter, matrix), x, stricter)
@@ -122,7 +118,7 @@ class FilterLayer(PolynomialLayer, Approximating):
         if self.filter.lambda_max is not None or self.filter.lives_on_interval:
             return self.filter._end
         limit = self.spec().limit()
-        return limit if limit < float("inf") else None
+        return limit if limit < float("inf") and not self._under_mass else None
 
     def _describe(self) -> str:
         degree = "" if self.degree is None else f", degree={self.degree}"

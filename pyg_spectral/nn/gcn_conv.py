@@ -26,7 +26,7 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
         in_channels: The size of each input, or -1 to infer it.
         out_channels: The size of each output.
         improved: Gives the added loops the weight 2.
-        cached: Changes nothing: a graph is always prepared once, and never stale.
+        cached: Spares a GPU one wait. Either way, a graph is prepared once, and never stale.
         add_self_loops: Whether to add loops. By default, as `normalize`.
         normalize: `False` uses the edges and weights as they are.
         bias: Whether to add a learned bias.

@@ -13,7 +13,9 @@ from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable, is_recording
 
 _NEGATIVE = "Negative weights or entries can give negative eigenvalues, where no series holds"
-_FOR_NEGATIVE = "Pass signed=True, or use FourierConv, which is exact."
+_FOR_NEGATIVE = (
+    "For a mesh, pass Graph.from_data(mesh). Otherwise pass signed=True, or use FourierConv."
+)
 
 
 def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:

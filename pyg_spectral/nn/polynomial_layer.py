@@ -34,6 +34,7 @@ class PolynomialLayer(SpectralLayer):
     """A subclass gives its `spec` and `num_hops`, and a `forward` made of the two calls below."""
 
     _weight_argument = "edge_weight"  # the name under which `message` takes the entries
+    cached = False
     _shards: Shards | None = None  # during a call on a DTensor
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -70,8 +71,11 @@ class PolynomialLayer(SpectralLayer):
                 f"'x' is on {x.device}, but the graph is on {graph.device}. Move one of them."
             )
         dim, reverse, spec = self.node_dim, self.flow == "target_to_source", spec or self.spec()
-        if isinstance(graph, Graph) and graph._mass is not None and not spec.takes_mass:
-            refuse_mass(type(self).__name__)
+        if isinstance(graph, Graph):
+            if graph._mass is not None and not spec.takes_mass:
+                refuse_mass(type(self).__name__)
+            if graph._sample is not None:
+                graph._sample.check_reach(getattr(self, "num_hops", None), type(self).__name__)
         num_nodes = self._num_nodes(x) if sizes is None else torch.sym_max(*sizes)
         if isinstance(graph, SampledIndex):
             graph, edge_weight = self._sampled(graph, edge_weight, num_nodes, spec)
@@ -80,7 +84,9 @@ class PolynomialLayer(SpectralLayer):
             edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
             matrix = GraphMatrix(edges, spec, reverse, sizes, adjust=adjust)
             return self._suited(MessageOperator(matrix, dim, partial(self._send, **sent)), x)
-        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes).adjusted(adjust)
+        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes, self.cached).adjusted(
+            adjust
+        )
         if has_fused_hooks(self):
             return self._suited(MessageOperator(matrix, dim, self._hooked_hop), x)
         return self._suited(SparseOperator(matrix, dim), x)
@@ -94,7 +100,7 @@ class PolynomialLayer(SpectralLayer):
         self, index: SampledIndex, edge_weight: OptTensor, num_nodes: int, spec: Spec
     ) -> tuple[GraphLike, OptTensor]:
         """A converted loader's edges as this layer needs them."""
-        index.sample.check_reach(getattr(self, "num_hops", None), f"This {type(self).__name__}")
+        index.sample.check_reach(getattr(self, "num_hops", None), type(self).__name__)
         if spec.uses_degrees:
             return graph_of_sample(index, edge_weight, num_nodes), None
         if self.flow == "target_to_source" and index.sample.fan_outs is not None:

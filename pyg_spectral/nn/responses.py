@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters import Filter, Free
-from pyg_spectral.filters.projection import chebyshev_expansion
+from pyg_spectral.filters.projection import chebyshev_expansion, sampled
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
@@ -80,7 +80,7 @@ def _at(
             if matrix is None:
                 raise ValueError(f"This ChebConv's scale depends on the graph. {_PASS_GRAPH}")
             lambda_max = 2 * float(matrix.bounds().diagonal)
-        weights = torch.stack([lin.weight for lin in part.lins])
+        weights = torch.stack([lin.weight for lin in part.lins]).to(points.device)
         expansion = chebyshev_expansion(weights, lambda_max or 2.0)
         return torch.stack([expansion.response(point).norm(dim=-1) for point in points])
     assert filter is not None
@@ -91,9 +91,11 @@ def _at(
     if matrix is not None and isinstance(part, FilterLayer):
         return part.expansion(SparseOperator(matrix), points).response(points)
     if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
-        return filter._checked(points)
+        return sampled(filter._checked, points, filter._device() if basis is None else None)
     if (end := part._fixed_end()) is not None:
         return part._expansion(end, points).response(points)
     if part.degree is not None:
         raise ValueError(f"At a given degree this polynomial depends on the graph. {_PASS_GRAPH}")
-    return filter._checked(points)  # which the layer meets, whatever the graph
+    return sampled(
+        filter._checked, points, filter._device() if basis is None else None
+    )  # which the layer meets, whatever the graph

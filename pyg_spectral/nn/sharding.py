@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from pyg_spectral.operators.sharded import Shards
 
 _OF_NODES = "x", "y", "x_0", "mask"  # the arguments that have a row for each node
-_POOLS = "BatchNorm", "InstanceNorm", "GraphNorm", "PairNorm", "MeanSubtractionNorm", "GroupNorm"
+_POOLS = "BatchNorm", "InstanceNorm", "Graph", "PairNorm", "MeanSubtractionNorm", "GroupNorm"
 
 
 @torch.compiler.disable
@@ -34,7 +34,7 @@ def sharded_call(layer: Any, x: Any, args: tuple, kwargs: dict[str, Any]) -> Ten
     def localised(name: str, value: Any) -> Any:
         if name == "post_step" and value is not None:
             return lambda local: localised("y", value(whole(local)))
-        if name not in _OF_NODES or not isinstance(value, Tensor):
+        if (name not in _OF_NODES and value is not x) or not isinstance(value, Tensor):
             return _replicated(value, mesh)
         axis = 0 if name == "mask" else dim
         if value.size(axis) != nodes or (name == "mask" and value.dtype != torch.bool):
@@ -68,10 +68,10 @@ def _replicated(value: Any, mesh: Any) -> Any:
 
 def _check(layer: Any, x: Any) -> None:
     name = type(layer).__name__
-    if x.dim() < 2 or x.placements != (Shard(layer.node_dim % x.dim()),):
+    if x.dim() < 2 or x.device_mesh.ndim != 1:
         raise ValueError(
-            f"{name} takes a DTensor of [nodes, channels] that is sharded by nodes over one "
-            f"dimension of ranks, but this one has shape {list(x.shape)} and {x.placements}. Pass "
+            f"{name} takes a DTensor of [nodes, channels] over one dimension of ranks, but this "
+            f"one has shape {list(x.shape)} and {x.placements}. Pass "
             "distribute_tensor(x, mesh, [Shard(0)])."
         )
     if not layer._is_linear():
@@ -83,8 +83,13 @@ def _check(layer: Any, x: Any) -> None:
             f"{name} is lazy, and the ranks would draw different weights. Give its in_channels."
         )
     for part in layer.modules():
-        kind, in_training = type(part).__name__, part.training or not hasattr(part, "running_mean")
-        pools = kind.startswith(_POOLS) or getattr(part, "mode", None) == "graph"
+        kind, in_training = (
+            type(part).__name__,
+            part.training or getattr(part, "running_mean", None) is None,
+        )
+        pools = (kind.startswith(_POOLS) and "Norm" in kind) or getattr(
+            part, "mode", None
+        ) == "graph"
         if pools and in_training and not list(part.children()):
             raise ValueError(
                 f"The {kind} within this {name} would see one rank's nodes only. Move it out of "

@@ -19,6 +19,7 @@ from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import checked_edges
 from pyg_spectral.graph.specs import Adjacency, Laplacian
 from pyg_spectral.graph.symmetry import scrambled
+from pyg_spectral.kernels.devices import exact_device
 from pyg_spectral.nn.cheb_scale import onto_unit_interval
 from pyg_spectral.operators.handles import from_handle
 from pyg_spectral.operators.modes import has_shape_only, is_readable, is_recording, needs_plain_ops
@@ -73,7 +74,7 @@ _LOOPS = {
 
 
 def _check_loops(layer: Any, matrix: GraphMatrix, form: str) -> None:
-    edges, fill = matrix.edges, getattr(matrix.spec, "self_loops", 0.0)
+    edges, fill = matrix.edges.for_float64(), getattr(matrix.spec, "self_loops", 0.0)
     (source, target), nodes = edges.edge_index, edges.num_nodes
     is_loop = source == target
     at_once = is_loop.is_cpu and is_readable(is_loop) and not needs_plain_ops()
@@ -110,11 +111,11 @@ def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: A
         if kind == "sym" and matrix.within_limit():
             return
         given = None if lambda_max is None else torch.as_tensor(lambda_max)
-        theirs = Laplacian(kind, None).entries(edges.flipped(), torch.float64)
+        theirs = Laplacian(kind, None).entries(edges.flipped(), matrix._widest())
         theirs = onto_unit_interval(
             edges.edge_index, theirs, None if given is None else batch, given
         )
-        ours = matrix.entries(torch.float64)
+        ours = matrix.entries(matrix._widest())
         refuse(layer, _apart(*(_flat(matrix, entries) for entries in (theirs, ours))), cause, fix)
 
     _once(matrix, ("Chebyshev", lambda_max is None), compare)
@@ -157,10 +158,11 @@ def hold(layer: Any, name: str, value: Tensor, what: str) -> None:
 
 def signature(matrix: GraphMatrix, dtype: torch.dtype) -> Tensor:
     """The matrix times a fixed signal, which tells it from another."""
-    signal = scrambled(matrix.edges.num_nodes, matrix.edges.edge_index.device)[:, None] + 1
+    device = matrix.edges.edge_index.device
+    signal = scrambled(matrix.edges.num_nodes, exact_device(device))[:, None] + 1
     if matrix.prepared is None:
-        return matrix.probe(1)[1](signal).to(dtype)[:, 0]
-    return (matrix.product(dtype) @ signal.to(dtype))[:, 0]
+        return matrix.probe(1)[1](signal).to(dtype)[:, 0].to(device)
+    return (matrix.product(dtype) @ signal.to(dtype).to(device))[:, 0]
 
 
 def signature_of_cache(layer: Any, graph: Any, weight: Tensor | None) -> Tensor:

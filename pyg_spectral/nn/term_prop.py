@@ -9,6 +9,7 @@ from pyg_spectral.filters.base import check_channels
 from pyg_spectral.filters.projection import chebyshev_expansion, project
 from pyg_spectral.graph.checks import readable, violated
 from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.kernels.devices import exact_device, placed
 from pyg_spectral.nn.approximation import TOLERANCE, Approximating
 from pyg_spectral.operators.modes import is_readable, without_autocast
 
@@ -48,7 +49,7 @@ class TermProp(Approximating):
     def forward(self, terms: Tensor) -> Tensor:
         if not isinstance(terms, Tensor):
             raise TypeError(f"'terms' is of type {type(terms).__name__}. Pass data.terms[nodes].")
-        coefficients = self._coefficients(terms)
+        coefficients = placed(self._coefficients(terms), terms.device)
         degree = len(coefficients) - 1
         if terms.dim() < 3 or terms.size(-2) <= degree:
             raise ValueError(
@@ -73,7 +74,9 @@ class TermProp(Approximating):
             return chebyshev_expansion(series, 2.0).as_bank()
         own = self._expansion(filter._end, terms)
         if filter._end != 2:
-            series = project(own.response, len(own.recurrence), 2.0, device, exact=True)
+            series = project(
+                own.response, len(own.recurrence), 2.0, exact_device(device), is_exact=True
+            )
             return chebyshev_expansion(series, 2.0).as_bank()
         return own.as_bank()
 

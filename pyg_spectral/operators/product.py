@@ -114,7 +114,8 @@ class _EntryProducts(torch.autograd.Function):
 def _gather(row: Tensor, col: Tensor, values: Tensor, rows: int, columns: int) -> Tensor:
     index = row.new_empty(2, len(row), dtype=index_dtype(max(len(row), rows, columns) + 1))
     index[0], index[1] = col, row
-    matrix: Handle = Matrix(Pattern(index, (rows, columns)), values.clone())
+    kernel = None if index.is_cpu else "portable"  # which is built without waiting for the device
+    matrix: Handle = Matrix(Pattern(index, (rows, columns), kernel), values.clone())
     return matrix
 
 

@@ -7,6 +7,7 @@ from torch_geometric.utils import get_mesh_laplacian, remove_self_loops
 from pyg_spectral.graph.checks import outside
 from pyg_spectral.graph.entries import sum_at, working_dtype
 from pyg_spectral.graph.mass import MASS_ATTR
+from pyg_spectral.kernels.devices import exact
 from pyg_spectral.transforms.base import GraphTransform
 
 
@@ -16,6 +17,7 @@ class FaceToCotangent(GraphTransform):
     The angles lie opposite the edge, and a node's mass is a third of its triangles' area. With
     `normalization="rw"`, `Graph.from_data` and `AddEigenbasis` then give the Laplace–Beltrami
     operator $M^{-1}(D - A)$. Weights may be negative. A triangle without area is an error.
+    It replaces any edges. Apply it after every transform that moves or scales `pos`.
 
     Shapes:
         `data.pos` `[nodes, 2 or 3]` and `data.face` `[3, triangles]` give `data.edge_index`
@@ -36,7 +38,8 @@ class FaceToCotangent(GraphTransform):
             )
         if face.is_floating_point() or outside(face, len(pos)).any():
             raise ValueError(f"'data.face' must hold integers from 0 to {len(pos) - 1}.")
-        face, points = face.long(), torch.nn.functional.pad(pos.double(), (0, 3 - pos.size(1)))
+        points = torch.nn.functional.pad(exact(pos), (0, 3 - pos.size(1)))
+        face = face.long().to(points.device)
         sides = points[face] - points[face.roll(1, 0)]
         areas = torch.linalg.cross(sides[0], sides[1]).norm(dim=-1) / 2
         dtype = working_dtype(pos.dtype)
@@ -50,6 +53,8 @@ class FaceToCotangent(GraphTransform):
                 "from 'data.face', or merge nodes that coincide."
             )
         index, weight = remove_self_loops(*get_mesh_laplacian(points, face))
-        data.edge_index, data.edge_weight = index, weight.to(dtype)
-        data[MASS_ATTR] = sum_at(face.flatten(), areas.repeat(3) / 3, len(pos)).to(dtype)
+        data.edge_index, data.edge_weight = index.to(pos.device), weight.to(dtype).to(pos.device)
+        data[MASS_ATTR] = (
+            sum_at(face.flatten(), areas.repeat(3) / 3, len(pos)).to(dtype).to(pos.device)
+        )
         return data

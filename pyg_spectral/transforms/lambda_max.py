@@ -25,6 +25,8 @@ class LambdaMax(GraphTransform):
     1e-4 of itself too large. On a large directed graph, the solver may raise that it did
     not converge.
 
+    It does not know the Laplacians of `q` and `signed`.
+
     Args:
         normalization: The layer's: `"sym"`, `"rw"` or `None`.
         self_loops: `None` as in `ChebConv`. For a filter's `lambda_max`, pass its layer's.

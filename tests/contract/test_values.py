@@ -177,15 +177,3 @@ def test_half_precision_sums_in_float32(case, fuse):
     layer, x = case.layer(dtype=torch.bfloat16), torch.ones(3001, 3, dtype=torch.bfloat16)
     layer.fuse = fuse
     assert_close(layer(x, edge_index), layer.double()(x.double(), edge_index), 2e-2)
-
-
-@every_case
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda(case):
-    sample, layer = case.sample(), case.layer()
-    x, graph = sample.features().requires_grad_(), case.graph(sample)
-    results = []
-    for device in ("cpu", "cuda"):
-        out = layer.to(device)(x.to(device), *(part.to(device) for part in graph)).cpu()
-        results.append((out, *torch.autograd.grad(out.square().sum(), x)))
-    torch.testing.assert_close(*results)

@@ -14,7 +14,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import from_scipy_sparse_matrix
 
 from examples.common import read_mesh
-from pyg_spectral import Eigenbasis, Graph, dirichlet_energy, filters, nn, normalize
+from pyg_spectral import Eigenbasis, Graph, dirichlet_energy, filters, nn, normalize, required_hops
 from pyg_spectral.nn import ChebConv, FilterConv, FilterProp, FourierConv
 from pyg_spectral.transforms import AddChebyshevTerms, AddEigenbasis, FaceToCotangent, LambdaMax
 
@@ -186,6 +186,28 @@ def test_heat_on_a_mesh(name, end, negative, mesh):
     assert_close(out, basis.igft(heat(basis.values)[:, None] * basis.gft(x)), 1e-4)
     low = Eigenbasis.from_graph(Graph.from_data(data), k=10, normalization="rw")
     assert_close(low.values, basis.values[: low.num_modes], 1e-6)
+
+
+def test_the_reach_under_a_mass_is_that_of_the_last_call():
+    layer, x = FilterProp(filters.Heat(1.0)), torch.ones(3, 1)
+    plain = layer.num_hops
+    layer(x, Graph(PATH, mass=torch.full((3,), 0.01)))
+    assert layer.num_hops > 3 * plain
+    with pytest.raises(ValueError, match="depends on the graph"):
+        required_hops(layer)
+
+
+def test_a_later_mass_and_a_mixed_batch_are_refused():
+    plain, walk = (AddEigenbasis(normalization=n)(Data(X, PATH)) for n in ("sym", "rw"))
+    for data in (Batch.from_data_list([plain, walk]), plain.update({"lumped_mass": X[:, 0]})):
+        with pytest.raises(ValueError, match="since its eigenbasis"):
+            Eigenbasis.from_data(data)
+
+
+def test_magnetic_layers_stack_in_half_precision():
+    first, second = (FilterConv(1, 1, filters.GPR(1), q=0.25).bfloat16() for _ in range(2))
+    out = second(first(X.bfloat16(), ring(3)), ring(3))
+    assert_close(out, second.float()(first.float()(X, ring(3)), ring(3)), 3e-2)
 
 
 def test_a_flat_mesh_with_an_unused_node():

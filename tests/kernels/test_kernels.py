@@ -29,7 +29,7 @@ GPU = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(GPU == "cpu", reason="needs a GPU")
 
 
-@pytest.fixture(params=["cpu", "sparse", "triton"])
+@pytest.fixture(params=["cpu", "portable", "sparse", "triton"])
 def kernel(request, monkeypatch):
     """Its name and its device."""
     if request.param == "triton":
@@ -83,6 +83,23 @@ def test_layers_train_alike_on_every_kernel(case, kernel, learned):
     torch.testing.assert_close(*results)
 
 
+def test_deterministic_mode_keeps_off_torchs_sparse_product(monkeypatch):
+    layer, graph = LAYERS["ChebConv"].layer().to(GPU), Graph(star(9), kernel="sparse").to(GPU)
+    x, weight = (torch.rand(size, dtype=torch.float64, device=GPU) for size in ((10, 3), 18))
+
+    def step():
+        out = layer(x, graph, weight.requires_grad_())
+        return out, torch.autograd.grad(out.square().sum(), weight)
+
+    expected = step()
+    monkeypatch.setattr(torch, "sparse_csr_tensor", lambda *_, **__: pytest.fail("cuSPARSE"))
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.testing.assert_close(step(), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_triton_compiles_for_a_gpu():
     """The interpreter checks results, but not that Triton's compiler accepts the kernels."""
     pytest.importorskip("triton")
@@ -93,9 +110,10 @@ from pyg_spectral.kernels.triton import _entry_products_kernel, _step_kernel
 types = dict(work_row="*i64", work_start="*i64", work_length="*i32", work_is_hub="*i8", row="*i32",
              col="*i32", a="fp64", b="fp64", c="fp64", count="i64", width="i32")
 for kernel, constants in [
-    (_step_kernel, dict(HAS_B=True, COEFFICIENT_STRIDE=1, ROWS=32, COLUMNS=64)),
+    (_step_kernel, dict(HAS_B=True, COEFFICIENT_STRIDE=1, SHARE_STRIDE=1, ROWS=32, COLUMNS=64)),
     (_step_kernel, dict(HAS_B=False, COEFFICIENT_STRIDE=0, ROWS=128, COLUMNS=1, width=1,
-                        previous=None, term=None, coefficient=None)),
+                        previous=None, term=None, coefficient=None, SHARE_STRIDE=0,
+                        running=None, share=None, other=None, dots=None)),
     (_entry_products_kernel, dict(ENTRIES=32, COLUMNS=64)),
 ]:
     signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}

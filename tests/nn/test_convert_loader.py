@@ -152,7 +152,7 @@ def clusters(data):
     "make",
     [
         lambda data: loaders.GraphSAINTRandomWalkSampler(data, 30, 2),
-        lambda data: loaders.ShaDowKHopSampler(data, 1, -1, batch_size=10),
+        lambda data: loaders.ShaDowKHopSampler(data, 1, 99, batch_size=10),
         lambda data: loaders.RandomNodeLoader(data, 2, shuffle=True),
         clusters,
     ],
@@ -189,6 +189,7 @@ def test_sums_and_means_are_never_rescaled_and_foreign_layers_see_a_tensor():
         lambda index: index.index_select(1, torch.randperm(index.size(1))),
         lambda index: dropout_edge(index, 1e-9)[0],
         lambda index: index[..., :].contiguous().detach(),
+        lambda index: index.chunk(1, dim=1)[0],
         Graph,
     ],
 )
@@ -210,6 +211,19 @@ def test_dropped_edges_keep_their_weights_and_degrees():
     assert_close(layer(batch.x, index, weight[kept]), expected)
     layer.normalize = False
     assert_close(layer(batch.x, *normalize(index, weight[kept], laplacian=False)), expected)
+
+
+def test_weights_that_change_after_converting_are_noticed_and_ones_are_counts():
+    data, layer = graph(weighted=True), nn.GCNConv(3, 2).double()
+    loader = convert(loaders.NeighborLoader(data, [-1], SEEDS, batch_size=4))
+    data.edge_weight.mul_(2)
+    with pytest.raises(ValueError, match="Convert the loader after"):
+        layer(*(next(iter(loader))[name] for name in ("x", "edge_index", "edge_weight")))
+    (batch,) = convert(loader, weight_attr=None)
+    assert_close(
+        layer(batch.x, batch.edge_index, torch.ones(batch.num_edges))[2:4],
+        layer(data.x, data.edge_index)[SEEDS[2:]],
+    )
 
 
 def test_compiled():
@@ -235,13 +249,14 @@ def test_errors():
     both_ways = first_batch(graph(), 1, subgraph_type="bidirectional")
     for attempt, message in [
         (lambda: nn.FilterProp(filters.GPR(4))(x, index), r"num_neighbors=\[-1, -1, -1, -1\]"),
+        (lambda: nn.APPNP(3, 0.1)(x, copy.deepcopy(Graph.from_data(batch))), "reaches 3 hops"),
         (lambda: convert(loader, model=convert(pyg.GCN(3, 3, 3))), r"num_neighbors=\[5, 3, 3\]"),
         (lambda: convert(loader, model=pyg.GCN(3, 3, 2)), "convert"),
         (lambda: convert(loader, weight_attr="w"), "no attribute 'w'"),
         (lambda: convert(loaders.DataLoader([data])), "whole graphs"),
         (lambda: convert(loaders.NeighborLoader(T.ToSparseTensor()(data), [1])), "edge_index"),
         (lambda: gcn(x, index, 2 * batch.edge_weight), "learned or differ"),
-        (lambda: gcn(bare.x, bare.edge_index, torch.ones(bare.num_edges)), "weight_attr"),
+        (lambda: gcn(bare.x, bare.edge_index, torch.rand(bare.num_edges)), "weight_attr"),
         (lambda: gcn(x, add_self_loops(index)[0]), "rewritten after sampling"),
         (lambda: gcn(x, index.flip(0)), "rewritten after sampling"),
         (lambda: gcn(rebuilt.x, rebuilt.edge_index), "rewritten after sampling"),

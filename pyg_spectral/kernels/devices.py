@@ -1,0 +1,30 @@
+"""Where work in float64 runs. Apple's GPUs and some of Intel's have no such type.
+
+On CUDA it stays on the device, so that a warm call need not wait.
+"""
+
+import torch
+from torch import Tensor
+
+
+def has_float64(device: torch.device | None) -> bool:
+    return device is None or device.type in ("cpu", "cuda", "meta")
+
+
+def exact_device(device: torch.device | None) -> torch.device | None:
+    return device if has_float64(device) else torch.device("cpu")
+
+
+def exact(x: Tensor) -> Tensor:
+    """`x` in float64 or complex128, on the host if need be."""
+    x = x if has_float64(x.device) else x.cpu()
+    return x.to(torch.promote_types(x.dtype, torch.float64))
+
+
+def placed(x: Tensor, device: torch.device | None) -> Tensor:
+    """`x` on a device, in single precision if that has no other."""
+    if device is None or x.device == device:
+        return x
+    if not has_float64(device) and x.dtype in (torch.float64, torch.complex128):
+        x = x.to(torch.complex64 if x.is_complex() else torch.float32)
+    return x.to(device)

@@ -93,7 +93,8 @@ def training_step(layer: Callable[..., Tensor], x: Tensor, *graph: object) -> St
     def step() -> Tensor:
         nonlocal direction
         out = layer(x, *graph)
-        direction = direction if direction.shape == out.shape else torch.randn_like(out)
+        if (direction.shape, direction.dtype) != (out.shape, out.dtype):
+            direction = torch.randn_like(out)
         torch.autograd.grad(out, leaves, direction)
         return out
 

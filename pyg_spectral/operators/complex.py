@@ -81,7 +81,10 @@ class ComplexOperator(NamedTuple):
             if self.source.is_complex
             else run(parts)
         )
-        return torch.complex(*out.unbind(1)).movedim(0, self.node_dim)
+        out = torch.complex(*out.unbind(1))
+        return (
+            out if out.dim() == 2 else out.movedim(0, self.node_dim)
+        )  # a view takes no bias in place
 
 
 def for_features(operator: Operator, x: Tensor) -> Operator:

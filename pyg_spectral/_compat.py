@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch_geometric.nn import MessagePassing
 
 assert_later = torch._assert_async
+MPS_ASSERTS = torch.__version__ >= "2.13"
 dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 is_lazy_zero = Tensor._is_zerotensor

@@ -88,7 +88,7 @@ class Simulated(TorchFunctionMode):
                 there, dtype = is_there(option), option.dtype
             there = str(option) == "mps" if names_device(option) else there
             dtype = option if isinstance(option, torch.dtype) else dtype
-        self.waits += is_there(tensor) and not there
+        self.waits += is_there(tensor) != there
         out = tensor.to(dtype, copy=there != is_there(tensor))
         return self.checked(mark(out)) if there else out
 

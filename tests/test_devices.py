@@ -55,12 +55,27 @@ def pytest_generate_tests(metafunc):
 def test_every_layer(case, fuse, place):
     sample, layer = case.sample(), case.layer(dtype=torch.float32)
     layer.fuse, x = fuse, sample.features(dtype=torch.float32)
-    expected = oracle.output(deepcopy(layer).double(), x, *sample[:2])
+    twin = deepcopy(layer).double()
+    expected = twin(x.requires_grad_().double(), *case.graph(sample))
+    assert_close(expected, oracle.output(twin, x, *sample[:2]), case.error)
     with place.mode:
         graph = [None if t is None else place(t.float() if t.dim() == 1 else t) for t in sample[:2]]
         graph = [Eigenbasis.from_graph(*graph, sample.n)] if case.takes_basis else graph
-        out = place(layer)(place(x), *graph).cpu()
-    assert_close(out, expected, 1e-4 + case.error)
+        out = (layer := place(layer))(place(x), *graph).cpu()
+    assert_close(out, expected, 1e-4)
+    gradients = (
+        torch.autograd.grad(y.square().sum(), [x, *m.parameters()], materialize_grads=True)
+        for y, m in ((out, layer), (expected, twin))
+    )
+    for ours, theirs in zip(*gradients, strict=True):
+        assert_close(ours.cpu(), theirs, 1e-3)
+
+
+def test_a_converted_basis_keeps_its_accuracy_on_a_directed_graph(place):
+    layer, x = nn.FilterProp(filters.Bernstein(10), self_loops=0), torch.randn(9, 2)
+    expected = layer(x, ring(9))
+    with place.mode:
+        assert_close(place(layer)(place(x), place(ring(9))).cpu(), expected, 1e-5)
 
 
 @pytest.mark.parametrize("name", FILTERS)
@@ -124,7 +139,7 @@ def test_errors_hold_on_a_device():
         x, index = place(torch.ones(3, 1)), place(PATH)
         with pytest.raises((ValueError, RuntimeError), match="NaN or infinite"):
             nn.FilterProp(filters.Function(lambda x: (x - 1).sqrt()), degree=3)(x, index)
-        with pytest.raises(ValueError, match="needs float64"):
+        with pytest.raises(ValueError, match="need float64"):
             place(nn.FilterProp(filters.Monomial(20)))(x, index)
         with pytest.raises(ValueError, match="NaN or infinite"):
             place(nn.GCNConv(1, 1))(x, index, place(torch.tensor([1, 1, torch.nan, 1])))
@@ -147,6 +162,7 @@ WAITS = {
     ),
     "learned weights": (gcn, lambda on: (on(PATH), on(WEIGHT).requires_grad_()), 2),
     "Graph": (gcn, lambda on: (Graph(on(PATH), None, 3), on(WEIGHT).requires_grad_()), 0),
+    "APPNP": (lambda: nn.APPNP(3, 0.1), lambda on: (Graph(on(PATH), None, 3),), 0),
     "CSR": (gcn, lambda on: (on(torch.sparse_coo_tensor(PATH, WEIGHT).to_sparse_csr()),), 2),
     "basis": (
         lambda: nn.FourierConv(3, 2, filters.Spline()),

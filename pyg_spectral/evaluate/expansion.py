@@ -10,6 +10,7 @@ from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepp
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.kernels.devices import placed
 from pyg_spectral.operators.base import Number
+from pyg_spectral.operators.modes import constant
 
 
 class Expansion(NamedTuple):
@@ -57,5 +58,11 @@ def weighted_powers(shares: list[Number], like: Tensor) -> Expansion:
     if isinstance(shares[0], Tensor):
         numbers = torch.stack([torch.as_tensor(share).reshape(()) for share in shares]).to(dtype)
     else:
-        numbers = torch.tensor(shares, dtype=dtype)
+        numbers = _on_device(tuple(shares), dtype, like.device)
     return Expansion(powers(len(shares) - 1), numbers, literal=True)
+
+
+@constant
+def _on_device(numbers: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Copying them there at each call would wait for it."""
+    return torch.tensor(numbers, dtype=dtype, device=device)

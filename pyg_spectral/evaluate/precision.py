@@ -55,8 +55,8 @@ def precision(
         if expansion.coefficients is None:  # a weight for each term, which PyG also runs like this
             return dtype
         raise ValueError(
-            f"This polynomial needs float64 on this graph, which {device} lacks. Lower the degree, "
-            "or use filters.Chebyshev on an undirected graph, and filters.GPR on a directed one."
+            f"This polynomial may need float64 on this graph, which {device} lacks. Lower the "
+            "degree, or use filters.Chebyshev on an undirected graph and GPR on a directed one."
         )
     if expansion.coefficients is not None and (known or not is_safe(expansion, torch.float64)):
         _check_on_probe(source, expansion)

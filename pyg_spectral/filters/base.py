@@ -1,6 +1,7 @@
 """The class that every filter derives from."""
 
 import math
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,12 +15,12 @@ from pyg_spectral.filters.projection import (
     nodes_and_ends,
     padded,
     project,
-    sampled,
 )
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count, violated
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.symmetry import ROUNDING
+from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed
 from pyg_spectral.operators.base import Number
 
 
@@ -70,6 +71,7 @@ class Filter(torch.nn.Module):
             raise ValueError(f"'{name}' holds NaN or infinite values. Pass finite ones.")
         self._initial[name] = initial
         value = initial.to(torch.get_default_dtype(), copy=True).contiguous()
+        value = value.to(torch.get_default_device()) if value.is_cpu else value
         if learnable:
             self.register_parameter(name, torch.nn.Parameter(value))
         else:
@@ -95,7 +97,7 @@ class Filter(torch.nn.Module):
         end = self._end if lambda_max is None else lambda_max
         with torch.no_grad():
             points = nodes_and_ends(max(4096, 32 * degree), self._device()) * end
-            true = sampled(self, points, self._device())
+            true = self._sampled(points, None)
             return float((self.expansion(degree, end).response(points) - true).abs().max())
 
     def expansion(
@@ -120,13 +122,28 @@ class Filter(torch.nn.Module):
         return None
 
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
+        response = partial(self._sampled, device=device)
         if self.degree is None or self.degree > degree:
-            return project(self._checked, degree, end, device, is_exact=False)
-        return padded(project(self._checked, self.degree, end, device, is_exact=True), degree)
+            return project(response, degree, end, device, is_exact=False)
+        return padded(project(response, self.degree, end, device, is_exact=True), degree)
 
-    def _checked(self, eigenvalues: Tensor) -> Tensor:
+    def _sampled(self, points: Tensor, device: torch.device | None) -> Tensor:
+        """The response at points in float64, for features on `device`."""
+        own = self._device()
+        if own is None and not has_float64(device):  # it may close over tensors that are there
+            return exact(self._checked(placed(points, device)))
+        if has_float64(own):
+            return self._checked(points)
+        state = chain(self.named_parameters(), self.named_buffers())
+        return self._checked(points, {name: value.cpu() for name, value in state})
+
+    def _checked(self, eigenvalues: Tensor, state: dict[str, Tensor] | None = None) -> Tensor:
         """The response, once it is known to be finite and of the declared shape."""
-        response = self(eigenvalues)
+        response = (
+            self(eigenvalues)
+            if state is None
+            else torch.func.functional_call(self, state, eigenvalues)
+        )
         if response.shape[1:] != self.shape:
             raise ValueError(
                 f"{type(self).__name__} gives responses of shape {tuple(response.shape[1:])}, "
@@ -199,7 +216,11 @@ def as_real(values: Any, name: str) -> Tensor:
             f"'{name}' is complex, but a filter's own numbers are real. For a complex response, "
             "use filters.Function, or put its two parts into a filters.Bank."
         )
-    return torch.as_tensor(values, dtype=torch.float64)
+    if isinstance(values, Tensor):
+        return exact(values)
+    return torch.as_tensor(
+        values, dtype=torch.float64, device=exact_device(torch.get_default_device())
+    )
 
 
 def bank_shape(filter: Filter) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class Free(Filter):
         super().__init__(shape=channel_shape(channels))
         check_count("k", k)
         self.k = k
-        values = _sample(init, torch.linspace(0, 2, k + 1, dtype=torch.float64))
+        values = _sample(init, torch.linspace(0, 2, k + 1, dtype=torch.float64, device="cpu"))
         self.register("theta", spread(values, k + 1, self.shape), learnable)
 
     @classmethod

@@ -97,7 +97,9 @@ class Bernstein(LocalPolynomial):
         return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype).to(eigenvalues.device)
 
     def _default(self) -> Tensor:
-        return low_pass(torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64))
+        return low_pass(
+            torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64, device="cpu")
+        )
 
 
 class Spline(LinearFilter):

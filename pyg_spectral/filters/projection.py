@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, stepper, terms
-from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed
+from pyg_spectral.kernels.devices import exact, exact_device, placed
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.complex import split
-from pyg_spectral.operators.modes import is_watched, needs_plain_ops, without_autocast
+from pyg_spectral.operators.modes import constant, without_autocast
 
 _LARGEST_MATRIX = 1 << 18  # beyond this many entries, a Fourier transform is faster
 
@@ -34,29 +32,18 @@ def combine(basis: Tensor, coefficients: Tensor) -> Tensor:
         )
 
 
-def _constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Keep a function's results, except where torch has to see them being made."""
-    kept = lru_cache(maxsize=32)(torch.inference_mode(False)(make))
-
-    @wraps(make)
-    def get(*arguments: Any) -> Tensor:
-        return make(*arguments) if is_watched() or needs_plain_ops() else kept(*arguments)
-
-    return get
-
-
 def _angles(count: int, device: torch.device | None) -> Tensor:
     """The angles of `count` Chebyshev nodes, in order of ascending λ."""
     steps = torch.arange(count, dtype=torch.float64, device=exact_device(device) or "cpu")
     return (count - 0.5 - steps) * (math.pi / count)
 
 
-@_constant
+@constant
 def _unit_nodes(count: int, device: torch.device | None) -> Tensor:
     return (_angles(count, device).cos() + 1) / 2
 
 
-@_constant
+@constant
 def _cosines(count: int, degree: int, device: torch.device) -> Tensor:
     orders = torch.arange(degree + 1, dtype=torch.float64, device=device)[:, None]
     return (orders.clamp(max=1) + 1) / count * (orders * _angles(count, device)).cos()
@@ -66,7 +53,7 @@ def chebyshev_nodes(count: int, end: Number, device: torch.device | None = None)
     return _unit_nodes(count, device) * end
 
 
-@_constant
+@constant
 def nodes_and_ends(count: int, device: torch.device | None) -> Tensor:
     """On [0, 1], and just inside it: sin(λ)/λ is smooth, but undefined at the very end."""
     nodes = _unit_nodes(count, device)
@@ -88,13 +75,6 @@ def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     return (sums * ((orders.clamp(max=1) + 1) / count)).movedim(-1, 0)
 
 
-def sampled(
-    response: Callable[[Tensor], Tensor], points: Tensor, device: torch.device | None
-) -> Tensor:
-    """A response at points in float64, which it gets on its own device."""
-    return response(points) if has_float64(device) else exact(response(placed(points, device)))
-
-
 def project(
     response: Callable[[Tensor], Tensor],
     degree: int,
@@ -104,7 +84,7 @@ def project(
 ) -> Tensor:
     """A response's Chebyshev series on `[0, end]`. `is_exact` says that it is of that degree."""
     count = degree + 1 if is_exact else max(512, 8 * degree)
-    return cosine_transform(sampled(response, chebyshev_nodes(count, end, device), device), degree)
+    return cosine_transform(response(chebyshev_nodes(count, end, device)), degree)
 
 
 def padded(coefficients: Tensor, degree: int) -> Tensor:

@@ -131,7 +131,7 @@ class Monomial(RecurrentFilter):
 
     def _default(self) -> Tensor:
         binomial = [math.comb(self.degree, k) * (-0.5) ** k for k in range(self.degree + 1)]
-        return torch.tensor(binomial, dtype=torch.float64)
+        return torch.tensor(binomial, dtype=torch.float64, device="cpu")
 
 
 class GPR(RecurrentFilter):
@@ -148,7 +148,9 @@ class GPR(RecurrentFilter):
     """
 
     def _default(self) -> Tensor:
-        return torch.full((self.degree + 1,), 1 / (self.degree + 1), dtype=torch.float64)
+        return torch.full(
+            (self.degree + 1,), 1 / (self.degree + 1), dtype=torch.float64, device="cpu"
+        )
 
 
 class Chebyshev(RecurrentFilter):

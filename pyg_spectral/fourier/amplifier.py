@@ -1,4 +1,4 @@
-"""The filter of a block iteration: a Chebyshev polynomial in `L`, or in `(L − shift·I)⁻¹`.
+"""The choice of a block iteration's filter: a polynomial in `L`, or in `(L − shift·I)⁻¹`.
 
 The first is slow where low eigenvalues crowd, as on roads. The second needs a factorisation,
 which is dense on social graphs. Estimated costs choose between them, never a clock, so that a
@@ -6,8 +6,6 @@ solve repeats.
 """
 
 import math
-from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -15,12 +13,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from pyg_spectral.evaluate.recurrence import Step, clenshaw
-from pyg_spectral.evaluate.sweeps import recycling_step
 from pyg_spectral.fourier.components import kernel_matrix
+from pyg_spectral.fourier.correction import LOG_IMBALANCE, Plan, Progress, correct, growth
 from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.cpu.inverse import Inverse, sparse_order
-from pyg_spectral.kernels.dense import linear, weight_gradient
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import require_memory
 from pyg_spectral.kernels.update import Update
@@ -29,36 +25,9 @@ EQUAL = 4e-14  # the accuracy of eigenvalues, as a share of the spectral bound
 # Nanoseconds for each column: a product's entry, a solve's entry and node, and a round's node.
 _PRODUCT, _SOLVE, _SOLVE_NODE, _ROUND = 0.04, 0.1, 1.5, 6.0
 # Nanoseconds to factorise an entry and a multiplication, and a penalty for ordering in vain.
-_FACTOR, _MULTIPLY, _ORDER = 15.0, 0.08, 16.0
+_FACTOR, _MULTIPLY, _ORDER = 15.0, 0.08, 80.0
 _USUAL_PRODUCTS, _USUAL_SOLVES, _MOST_PRODUCTS, _MOST_SOLVES = 700, 24, 400, 16
-# How far a round may favour one mode over another, before rounding loses the other.
-_LOG_IMBALANCE, _LOG_INVERSE_IMBALANCE, _LOG_GROWTH = math.log(1e5), math.log(1e9), math.log(1e20)
-
-
-class Progress(NamedTuple):
-    values: ndarray
-    errors: ndarray  # the lengths of the residuals
-    needed: int  # how many columns have to converge
-    goal: float
-
-    @property
-    def worst(self) -> float:
-        return float(self.errors[: self.needed].max())
-
-    @property
-    def cut(self) -> float:
-        return float(self.values[self.needed - 1])
-
-    @property
-    def done(self) -> int:
-        return int((self.errors > self.goal).argmax())
-
-
-class Plan(NamedTuple):
-    cost: float  # of all the rounds that are left
-    shift: float | None  # None for a polynomial in L itself
-    degree: int
-    edge: float  # eigenvalues from here on are damped
+_LOG_INVERSE_IMBALANCE, _LOG_GROWTH = math.log(1e9), math.log(1e20)  # for float64, and overflow
 
 
 class Amplifier:
@@ -110,7 +79,7 @@ class Amplifier:
             plan.degree,
             now.worst * math.exp(-min(gain / 3, 2)) if raised else math.inf,
         )
-        self._apply(plan, vectors, residuals, now)
+        correct(self._inverse or self._single, self.high, plan, vectors, residuals, now)
 
     def _step_cost(self, shift: float | None) -> float:
         if shift is None or self._inverse is None:
@@ -150,9 +119,7 @@ class Amplifier:
         )
 
     def _growth(self, value: float, edge: float, shift: float | None) -> float:
-        """The logarithm of what each degree multiplies an eigenvector by."""
-        width = max(self.high - edge, 0.01) if shift is None else value - shift
-        return math.acosh(max(abs(1 + 2 * (edge - value) / width), 1.0)) + 1e-12
+        return growth(value, edge, self.high, shift)
 
     def _plan(self, now: Progress, shift: float | None) -> Plan:
         edge, first = self._edge(now, shift), now.values[now.done]
@@ -160,7 +127,7 @@ class Amplifier:
             return Plan(math.inf, shift, 1, edge)
         if shift is None:  # a degree that only doubles cannot be surprised by a lower eigenvalue
             lowest = max(self.low, first - 2 * now.errors[now.done]) if self._degree else self.low
-            imbalance, most = _LOG_IMBALANCE, _MOST_PRODUCTS
+            imbalance, most = LOG_IMBALANCE, _MOST_PRODUCTS
         else:
             lowest = max(self.low, first - 2 * now.errors[now.done], shift + (first - shift) / 10)
             lowest = min(
@@ -206,64 +173,6 @@ class Amplifier:
         assert self._inverse is not None
         while self._inverse.factorise(shift) != np.count_nonzero(values < shift):
             shift = nearest - 4 * (nearest - shift)
-
-    def _apply(self, plan: Plan, vectors: Tensor, residuals: Tensor, now: Progress) -> None:
-        """`x ← T(Z) x / T(z)`, where `Z x = z x + s`, as `x` plus a polynomial of `Z` times `s`.
-
-        The rounding error then shrinks with the residual, so float32 products, and solves
-        with an unstable factor, still reach float64's accuracy.
-        """
-        (_, shift, degree, edge), first = plan, now.done // 8 * 8
-        values, rest = now.values[first:], residuals[:, first:]
-        if shift is None:
-            points, centre, radius = values, (self.high + edge) / 2, (self.high - edge) / 2
-            lengths, step = (
-                now.errors[first:].clip(min=1e-300),
-                self._product_step(plan, vectors, now),
-            )
-            rest = torch.div(rest, torch.from_numpy(lengths), out=rest)
-            rest = empty(torch.empty(0, dtype=torch.float32), *rest.shape).copy_(rest)
-        else:
-            assert self._inverse is not None
-            # A root of T at z = 0 removes the highest modes, which weigh most in a residual.
-            root, points = math.cos(math.pi / 2 / degree), 1 / (values - shift)
-            radius, step = 1 / ((edge - shift) * (1 + root)), recycling_step(self._inverse, False)
-            centre, lengths, rest = root * radius, -points, rest.contiguous()
-            self._inverse.step(rest, Update(), False, rest)
-        at_points = np.polynomial.chebyshev.chebvander((points - centre) / radius, degree).T
-        at_points[:, : now.done - first] = 0
-        at_points[-1, : now.done - first] = 1
-        # (T_d(t) − T_d(θ)) / (t − θ) = U_{d−1}(t) + 2 Σ_{j<d−1} T_{d−1−j}(θ) U_j(t)
-        scale = np.copysign(abs(at_points[-1]).clip(min=1), at_points[-1])
-        shares = 2 * at_points[-2::-1] / scale
-        shares[-1] /= 2
-        rows = torch.from_numpy(np.ascontiguousarray(shares)).to(rest.dtype).unbind()
-        second_kind = [(2 / radius, -2 * centre / radius, -1.0)] * (degree - 1)
-        top = torch.mul(rest, rows[-1], out=empty(rest, *rest.shape))
-        out = clenshaw(
-            step, second_kind, lambda j: (rest, rows[j]) if j < degree - 1 else (top, None)
-        )
-        if (at_points[-1] != scale).any():  # where the edge lies within the block
-            vectors[:, first:] *= torch.from_numpy(at_points[-1] / scale)
-        out = out if shift is not None else residuals[:, first:].copy_(out)
-        vectors[:, first:].addcmul_(out, torch.from_numpy(lengths / radius))
-
-    def _product_step(self, plan: Plan, vectors: Tensor, now: Progress) -> Step:
-        """One that removes the converged vectors now and then, before they outgrow the others."""
-        plain, calls = recycling_step(self._single, False), count(1)
-        lowest, slowest = (self._growth(v, plan.edge, None) for v in (now.values[0], now.cut))
-        period = max(1, int(_LOG_IMBALANCE / (lowest - slowest + 1e-12)))
-        if now.done == 0 or period >= plan.degree:
-            return plain
-        converged = vectors[:, : now.done].float()
-
-        def step(x: Tensor, update: Update) -> Tensor:
-            out = plain(x, update)
-            for term in (x, out) if next(calls) % period == 0 else ():
-                linear(converged, -weight_gradient(term, converged), term, term)
-            return out
-
-        return step
 
 
 def _log_cosh(x: float) -> float:

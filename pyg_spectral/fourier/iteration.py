@@ -13,8 +13,9 @@ from numpy import ndarray
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyg_spectral.fourier.amplifier import EQUAL, Amplifier, Progress
+from pyg_spectral.fourier.amplifier import EQUAL, Amplifier
 from pyg_spectral.fourier.components import spectral_interval
+from pyg_spectral.fourier.correction import Progress
 from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.kernels.dense import linear, weight_gradient
 from pyg_spectral.kernels.matrix import Matrix
@@ -24,6 +25,7 @@ from pyg_spectral.kernels.update import Update
 DENSE_SHARE = 4  # with fewer nodes than this for each column, a dense solve is faster
 _ANGLE = 1e-9  # between a finished vector and the span of the true ones, where rounding allows
 _HUB_ROUNDING = 2e-11  # in a sum over a million edges
+_VARIANCE = 2**32 / 12  # of what `_drawn` gives
 _MOST_ROUNDS, _COPIES = 500, 6
 
 
@@ -56,9 +58,8 @@ def lowest_modes(
 
 def _drawn(random: np.random.SFC64, nodes: int, size: int) -> Tensor:
     """Uniform 16-bit integers, which take a tenth of the time of normal numbers."""
-    return torch.from_numpy(
-        random.random_raw(nodes * size // 4).view(np.int16).reshape(nodes, size)
-    )
+    numbers = random.random_raw(nodes * size // 4).view(np.int16)
+    return torch.from_numpy(numbers).view(nodes, size)
 
 
 def _slack(size: int) -> float:
@@ -96,11 +97,8 @@ def _iterate(
         if (number > 0 and now.needed == size) or amplifier.is_stuck(now):
             # A random vector's squared length within an eigenspace is about its dimension.
             same = (abs(values - values[wanted - 1]) <= 2 * slack) & (errors < 1e-6)
-            lengths = (
-                weight_gradient(start[:, :8].double() / (2**16 / 12**0.5), block).numpy()[:, same]
-                ** 2
-            )
-            return values[:wanted], None, int(lengths.sum(1).mean())
+            parts = weight_gradient(start[:, :8].double(), block).numpy()[:, same]
+            return values[:wanted], None, int((parts**2).sum(1).mean() / _VARIANCE)
         amplifier.amplify(block, residuals, now)
         spare = residuals
     raise RuntimeError(
@@ -116,21 +114,19 @@ def _progress(
     """What has to converge: the wanted vectors, and the next if it could yet prove wanted."""
 
     def up_to(needed: int) -> Progress:
-        return Progress(
-            values, errors, needed, max(_ANGLE * (values[-1] - values[needed - 1]), floor)
-        )
+        gap = values[-1] - values[needed - 1]
+        return Progress(values, errors, needed, max(_ANGLE * gap, floor))
 
     now, slack = up_to(wanted), np.full(len(values), _slack(len(values)))
     if wanted == len(values):
         return now
-    short_of_cut = (quota.whole or wanted <= (quota.k or 0)) and now.cut + 2 * slack[0] < quota.cut(
-        values, slack
-    )  # set by others, or by zero
+    if wanted > (quota.k or 0) and not quota.whole:
+        return now
+    # Where other components or zero set the cut, a mode may yet lie between this one and it.
+    short_of_cut = now.cut + 2 * slack[0] < quota.cut(values, slack)
     # A vector of the last eigenspace with a trace of a higher mode has such a large residual.
-    mixed = (
-        quota.whole and now.worst <= now.goal and errors[wanted] > 0.3 * (values[wanted] - now.cut)
-    )
-    return up_to(wanted + 1) if short_of_cut or mixed else now
+    mixed = now.worst <= now.goal and errors[wanted] > 0.3 * (values[wanted] - now.cut)
+    return up_to(wanted + 1) if short_of_cut or (mixed and quota.whole) else now
 
 
 def _rayleigh_ritz(

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import assert_later
+from pyg_spectral._compat import MPS_ASSERTS, assert_later
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 
 _may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
@@ -45,7 +45,9 @@ def is_clear(bad: Tensor) -> bool:
 
 
 def _can_read(bad: Tensor, may_wait: bool) -> bool:
-    return is_readable(bad) and (bad.is_cpu or (may_wait and _may_wait.get()))
+    return is_readable(bad) and (
+        bad.is_cpu or (may_wait and _may_wait.get()) or (bad.is_mps and not MPS_ASSERTS)
+    )
 
 
 def readable(tensor: Tensor) -> Tensor:

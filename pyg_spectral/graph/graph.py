@@ -25,7 +25,7 @@ class Graph:
     It stands for the matrix whose $A_{ij}$ is the total weight of the edges from $j$ to $i$.
 
     A plain `edge_index` is prepared once too, but is compared with a copy at every
-    call. A `Graph` cannot change, so it skips that and never waits for a GPU.
+    call. A `Graph` cannot change, so it skips that, and the wait for a GPU that it takes.
 
     Args:
         edge_index: The edges as `[2, edges]`, or a sparse `adj_t[target, source]`.

@@ -111,7 +111,7 @@ def _unedited(known: Prepared, field: int, given: Tensor, owner: Tensor) -> bool
     message = (
         "A cached=True layer's graph was edited through .data. Edit it in place, or pass a copy"
     )
-    return not violated(private != given, message, may_wait=False)
+    return not violated((private != given) & (private == private), message, may_wait=False)
 
 
 def _views(known: WeakKeyDictionary, owner: Tensor) -> tuple[dict[Hashable, Any], Hashable]:

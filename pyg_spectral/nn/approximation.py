@@ -1,6 +1,7 @@
 """The degree at which a layer runs its filter: the filter's own, a given one, or one it picks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from pyg_spectral.filters.projection import (
     cosine_transform,
     nodes_and_ends,
     project,
-    sampled,
 )
 from pyg_spectral.graph.checks import check_count, largest, violated
 from pyg_spectral.operators.base import Number
@@ -98,16 +98,17 @@ class Approximating(torch.nn.Module):
         if (degree := self._given_degree()) is not None:
             return self.filter.expansion(degree, end, like.device)
         device = self.filter._device() or like.device
+        response = partial(self.filter._sampled, device=device)
         if is_readable(like):
             degree, samples = self._pick(largest(end), stricter, device)
             if is_watched():  # which has not seen the samples being made
-                series = project(self.filter._checked, degree, end, device, is_exact=False)
+                series = project(response, degree, end, device, is_exact=False)
             else:
                 series = cosine_transform(samples[1:-1], degree)
             return chebyshev_expansion(series, end, real=True)
         for_shapes = has_shape_only(like) and not needs_plain_ops()
         degree = 1 if for_shapes else self.static_degree("Compiling or exporting")
-        series = project(self.filter._checked, degree + _BEYOND, end, device, is_exact=False)
+        series = project(response, degree + _BEYOND, end, device, is_exact=False)
         stale = (series[degree + 1 :].abs() > 2 * self.tolerance * series.abs().sum(0)).any()
         violated(
             stale, "The filter has changed. Call the layer once uncompiled, to pick its degree"
@@ -129,7 +130,9 @@ class Approximating(torch.nn.Module):
     def _pick(self, end: float, stricter: float, device: torch.device | None) -> tuple[int, Tensor]:
         """The lowest degree, and the samples of the response that show it."""
         filter, tolerance, state = self.filter, self.tolerance / stricter, vars(self)
-        degree, samples = self._search(filter._checked, end, tolerance, device)
+        degree, samples = self._search(
+            partial(filter._sampled, device=device), end, tolerance, device
+        )
         if degree is None or filter.jumps:
             looser = "" if filter.jumps else "a larger 'tolerance' or "
             raise ValueError(
@@ -158,7 +161,7 @@ class Approximating(torch.nn.Module):
         count = self._samples
         with unobserved():  # a checkpoint would expect the same samples again
             while True:
-                samples = sampled(response, nodes_and_ends(count, device) * end, device)
+                samples = response(nodes_and_ends(count, device) * end)
                 # Under vmap the batch may lie along any axis, and its members are more responses.
                 values = as_array(as_type(samples, torch.float64).resolve_conj())
                 values = np.moveaxis(values, values.shape.index(count + 2), 0).reshape(
@@ -174,9 +177,12 @@ class Approximating(torch.nn.Module):
         filter, end = self.filter, self._fixed_end()
         assert end is not None and self._picked is not None
         nudged = {name: value + 0.01 for name, value in filter.named_parameters()}
+        nudged |= dict(filter.named_buffers())
         self._samples = FIRST_SAMPLES
         degree, _ = self._search(
-            lambda points: torch.func.functional_call(filter, nudged, points),
+            lambda points: torch.func.functional_call(
+                filter, {name: value.to(points.device) for name, value in nudged.items()}, points
+            ),
             end,
             self.tolerance,
             filter._device(),

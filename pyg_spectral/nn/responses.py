@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters import Filter, Free
-from pyg_spectral.filters.projection import chebyshev_expansion, sampled
+from pyg_spectral.filters.projection import chebyshev_expansion
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
@@ -91,11 +91,11 @@ def _at(
     if matrix is not None and isinstance(part, FilterLayer):
         return part.expansion(SparseOperator(matrix), points).response(points)
     if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
-        return sampled(filter._checked, points, filter._device() if basis is None else None)
+        return filter._sampled(points, None) if basis is None else filter._checked(points)
     if (end := part._fixed_end()) is not None:
         return part._expansion(end, points).response(points)
     if part.degree is not None:
         raise ValueError(f"At a given degree this polynomial depends on the graph. {_PASS_GRAPH}")
-    return sampled(
-        filter._checked, points, filter._device() if basis is None else None
+    return (
+        filter._sampled(points, None) if basis is None else filter._checked(points)
     )  # which the layer meets, whatever the graph

@@ -82,3 +82,11 @@ class Operator(Protocol):
 
     def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`run` on `x` as the kernel's matrix takes it: real, and with its rows first."""
+
+
+class Wrapper:
+    """What an operator takes over from another that it wraps."""
+
+    def __init__(self, inner: Operator) -> None:
+        self.inner, self.source = inner, inner.source
+        self.node_dim, self.linear = inner.node_dim, inner.linear

@@ -1,13 +1,12 @@
 """Complex features and complex matrices, on real kernels."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Number, Operator, Source
+from pyg_spectral.operators.base import Number, Operator, Wrapper
 from pyg_spectral.operators.product import Product
 
 
@@ -42,22 +41,8 @@ def real_form(index: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return index, torch.stack([real, -imaginary, imaginary, real], dim=1).flatten()
 
 
-class ComplexOperator(NamedTuple):
+class ComplexOperator(Wrapper):
     """Another operator, for when its matrix or the features are complex."""
-
-    inner: Operator
-
-    @property
-    def source(self) -> Source:
-        return self.inner.source
-
-    @property
-    def node_dim(self) -> int:
-        return self.inner.node_dim
-
-    @property
-    def linear(self) -> bool:
-        return self.inner.linear
 
     def step(self, x: Tensor, update: Update) -> Tensor:
         if not self.source.is_complex:

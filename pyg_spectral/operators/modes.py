@@ -1,6 +1,8 @@
 """What torch is doing with the present call, besides running it."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, wraps
 from typing import Any
 
 import torch
@@ -61,3 +63,14 @@ def is_plain_tensor(value: Any) -> bool:
         return not isinstance(value, Tensor)
     lazy = value.is_neg() or _compat.is_lazy_zero(value)
     return not lazy and _compat.has_storage(value) and value.data_ptr() != 0
+
+
+def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keep a function's results, except where torch has to see them being made."""
+    kept = lru_cache(maxsize=32)(torch.inference_mode(False)(make))
+
+    @wraps(make)
+    def get(*arguments: Any) -> Tensor:
+        return make(*arguments) if is_watched() or needs_plain_ops() else kept(*arguments)
+
+    return get

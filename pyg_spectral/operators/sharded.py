@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Number, Operator, Source
+from pyg_spectral.operators.base import Number, Operator, Wrapper
 
 
 class Shards(NamedTuple):
@@ -60,23 +60,12 @@ class _Exchange(torch.autograd.Function):
         return _Exchange.apply(grad.resolve_conj(), *ctx.back), None, None, None
 
 
-class ShardedOperator(NamedTuple):
+class ShardedOperator(Wrapper):
     """Another operator, on one rank's rows."""
 
-    inner: Operator
-    shards: Shards
-
-    @property
-    def source(self) -> Source:
-        return self.inner.source
-
-    @property
-    def node_dim(self) -> int:
-        return self.inner.node_dim
-
-    @property
-    def linear(self) -> bool:
-        return self.inner.linear
+    def __init__(self, inner: Operator, shards: Shards) -> None:
+        super().__init__(inner)
+        self.shards = shards
 
     def step(self, x: Tensor, update: Update) -> Tensor:
         return update.finish(self.by_columns(lambda own: self.inner.step(own, Update()), x), x)

@@ -99,7 +99,7 @@ def test_inductor_sees_edits_and_bad_indices():
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for _ in range(2):
         assert_trains_alike(compiled, model, sample.features(), *sample[:2])
-        sample.edge_index.numpy()[0, 0] = sample.n - 1
+        sample.edge_index.cpu().numpy()[0, 0] = sample.n - 1
     sample.edge_index[0, 0] = sample.n
     with pytest.raises(ValueError, match="does not exist"):
         compiled(sample.features().requires_grad_(), *sample[:2])
@@ -120,7 +120,7 @@ def test_export_and_onnx(case):
     model = torch.onnx.export(program, verbose=False).model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(model)
     flat = [second[0], *(second[1] if case.takes_basis else second[1:])]
-    feed = {spec.name: t.numpy() for spec, t in zip(session.get_inputs(), flat, strict=True)}
+    feed = {spec.name: t.cpu().numpy() for spec, t in zip(session.get_inputs(), flat, strict=True)}
     assert_close(torch.from_numpy(session.run(None, feed)[0]), layer(*second), 1e-5)
 
 

@@ -11,7 +11,7 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
 
     An eliminated node stays as a clique, which lists its neighbours in place of the edges
     between them. `prices` are those of a list entry here, of an entry of the factor, and of a
-    multiplication in factorising.
+    multiplication in factorising. The first is held to the budget by itself.
     """
     n, (scan_price, entry_price, product_price) = len(ptr) - 1, prices
     weight = np.ones(n, np.int32)  # how many nodes one stands for: 0 once merged or absorbed
@@ -50,7 +50,7 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
             end[v], degree[v] = top, top - start[v]
             link(v)
 
-    done, lowest, cost = 0, 0, 0.0
+    done, lowest, scanned, cost = 0, 0, 0, 0.0
     while done < n - hubs:
         while after[n + lowest] == n + lowest:
             lowest += 1
@@ -58,7 +58,7 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
         unlink(pivot)
         if top + n > len(pool):
             pool = np.concatenate((pool, pool))
-        first, size, scanned, met_by[pivot] = top, 0, 0, pivot
+        first, size, met_by[pivot] = top, 0, pivot
         for at in range(start[pivot], end[pivot]):
             other = pool[at]
             if weight[other]:
@@ -130,11 +130,10 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
         )
 
         height = size + weight[pivot] / 2
-        cost += scanned * scan_price + weight[pivot] * height * (
-            entry_price + height * product_price / 2
-        )
+        cost += weight[pivot] * height * (entry_price + height * product_price / 2)
         # Each node that is left has about as many neighbours as this one, or more.
-        if cost + left * size * (entry_price / 2 + size * product_price / 6) > budget:
+        least = cost + left * size * (entry_price / 2 + size * product_price / 6)
+        if max(least, scanned * scan_price) > budget:
             return order[:0]
     return order
 

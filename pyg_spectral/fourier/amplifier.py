@@ -54,7 +54,7 @@ class Amplifier:
         if self._inverse.below != 0 and self._inverse.factorise(-1e-9) != 0:
             self._move(self.low - 4e-9, self.low, np.empty(0))
         self.low = max(self.low, self._inverse.shift) if self.low < 0 else self.low
-        return self._inverse.step(block, Update(), False, block)
+        return self._inverse.step(block, Update(1e-9), False, block)  # so that no column grows
 
     def is_stuck(self, now: Progress) -> bool:
         """Whether eigenvalues that no polynomial tells apart reach beyond the block."""

@@ -26,6 +26,7 @@ DENSE_SHARE = 4  # with fewer nodes than this for each column, a dense solve is 
 _ANGLE = 1e-9  # between a finished vector and the span of the true ones, where rounding allows
 _HUB_ROUNDING = 2e-11  # in a sum over a million edges
 _VARIANCE = 2**32 / 12  # of what `_drawn` gives
+_LEAST_SPARE = 4  # columns, in which a copy that is still missing would show
 _MOST_ROUNDS, _COPIES = 500, 6
 
 
@@ -87,14 +88,15 @@ def _iterate(
         values[0] *= abs(values[0]) > _HUB_ROUNDING
         wanted = max(quota.wanted(values, slack), 1)
         now = _progress(quota, values, errors, wanted, 2 * last if stalls > 1 else slack[0] / 2)
-        if wanted < size and now.worst <= now.goal:
+        is_full = wanted + _LEAST_SPARE > size
+        if not is_full and now.worst <= now.goal:
             return values[:wanted], block[:, :wanted], 0
         # Rounding in the row of a hub may keep a residual from falling any further.
         last, stalls = now.worst, stalls + 1 if 0.7 * last < now.worst < _HUB_ROUNDING else 0
         bar.set_postfix_str(f"residual {now.worst:.0e}, goal {now.goal:.0e}", refresh=False)
         bar.update()
 
-        if (number > 0 and now.needed == size) or amplifier.is_stuck(now):
+        if (number > 0 and is_full) or amplifier.is_stuck(now):
             # A random vector's squared length within an eigenspace is about its dimension.
             same = (abs(values - values[wanted - 1]) <= 2 * slack) & (errors < 1e-6)
             parts = weight_gradient(start[:, :8].double(), block).numpy()[:, same]
@@ -114,7 +116,8 @@ def _progress(
     """What has to converge: the wanted vectors, and the next if it could yet prove wanted."""
 
     def up_to(needed: int) -> Progress:
-        gap = values[-1] - values[needed - 1]
+        cut = values[needed - 1]
+        gap = min(values[-1] - cut, 4 * (cut - values[0]))  # the last column may be far off yet
         return Progress(values, errors, needed, max(_ANGLE * gap, floor))
 
     now, slack = up_to(wanted), np.full(len(values), _slack(len(values)))
@@ -125,7 +128,7 @@ def _progress(
     # Where other components or zero set the cut, a mode may yet lie between this one and it.
     short_of_cut = now.cut + 2 * slack[0] < quota.cut(values, slack)
     # A vector of the last eigenspace with a trace of a higher mode has such a large residual.
-    mixed = now.worst <= now.goal and errors[wanted] > 0.3 * (values[wanted] - now.cut)
+    mixed = now.worst <= now.goal and errors[wanted] > 0.03 * (values[wanted] - now.cut)
     return up_to(wanted + 1) if short_of_cut or (mixed and quota.whole) else now
 
 
@@ -146,7 +149,8 @@ def _rayleigh_ritz(
         block, spare = linear(block, basis.T, None, spare), block
         # A mode that no value foretold can drown the others. Rounding noise would not do in their
         # place, since it is alike on twin nodes.
-        if attempt > 0 and (lost := squares < 1e-9).any():
+        drowned = attempt > 0 or scale.min() < 1e-12  # the columns came in with length 1
+        if drowned and (lost := squares < 1e-9).any():
             block[:, lost] = _drawn(random, len(block), len(lost))[:, : int(lost.sum())].double()
     spare = matrix.step(block, Update(), False, spare)
     values, rotation = torch.linalg.eigh(basis.T @ weight_gradient(block, spare) @ basis)

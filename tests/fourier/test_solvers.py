@@ -6,6 +6,7 @@ import networkx as nx
 import numpy as np
 import psutil
 import pytest
+import scipy.sparse
 import torch
 from torch_geometric.datasets import HeterophilousGraphDataset
 from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
@@ -13,6 +14,7 @@ from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
 from benchmarks import zoo
 from pyg_spectral import Eigenbasis, filters, normalize
 from pyg_spectral.fourier import amplifier, iteration, solve
+from pyg_spectral.fourier.components import kernel_matrix
 from pyg_spectral.fourier.eigenspaces import eigenspaces
 
 import oracle
@@ -275,3 +277,14 @@ def test_twins_survive_a_mode_that_drowns_the_block(seed, k):
     )
     cut = max([0.0, *full.values[full.rank == k].tolist()])
     assert_close(low.values, full.values[full.values <= cut + 1e-10])
+
+
+def test_directions_that_a_huge_correction_drowned_are_drawn_anew():
+    """Here they come back as noise that is alike on the twins, and well above rounding."""
+    lap = scipy.sparse.csr_array(oracle.laplacian(star(99), None, 100, None).numpy())
+    alike = torch.randn(100, 16, dtype=torch.float64)
+    alike[51:] = alike[50]
+    block = 1e17 * (alike[:, :1] + 1e-11 * alike)
+    found = iteration._rayleigh_ritz(kernel_matrix(lap, 200.0), block, None, np.random.SFC64(0))[1]
+    assert_close(found.T @ found, torch.eye(16))
+    assert torch.linalg.matrix_rank(found[51:] - found[50], atol=1e-3) == 15

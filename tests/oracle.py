@@ -81,6 +81,15 @@ def cheb(layer, x, edge_index, edge_weight, lambda_max=None):
     )
 
 
+def stable_cheb(layer, x, edge_index, edge_weight):
+    n, w = x.size(-2), layer.weight.double()
+    lap = normalized(adjacency(edge_index, edge_weight, n, None, layer.flow), "sym")
+    terms = chebyshev_terms(lap - torch.eye(n), layer.K)
+    turns = w - w.mT - layer.gamma * torch.eye(layer.channels, dtype=w.dtype)
+    step = sum(term @ x @ turn for term, turn in zip(terms, turns, strict=True))
+    return torch.tanh(x + layer.epsilon * (step + layer.bias.double()))
+
+
 def linear(lin, x):
     return x @ lin.weight.double().T + (0 if lin.bias is None else lin.bias.double())
 
@@ -176,6 +185,8 @@ def output(layer, x, edge_index, edge_weight=None, **kwargs):
         out = gcn(layer, x, edge_index, edge_weight)
     elif isinstance(layer, ChebConv):
         out = cheb(layer, x, edge_index, edge_weight, **kwargs)
+    elif isinstance(layer, nn.StableChebConv):
+        return stable_cheb(layer, x, edge_index, edge_weight)
     elif not hasattr(layer, "filter"):
         return drop_in(layer, x, edge_index, edge_weight)
     else:

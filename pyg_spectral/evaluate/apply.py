@@ -1,5 +1,6 @@
 """`apply`: the one evaluator."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
@@ -23,7 +24,7 @@ from pyg_spectral.operators.dense import is_addend
 from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
 from pyg_spectral.operators.sharded import ShardedOperator
 
-Weight: TypeAlias = Linear | list[Linear] | None
+Weight: TypeAlias = Linear | list[Linear] | Tensor | None
 
 
 def apply(
@@ -35,18 +36,21 @@ def apply(
 ) -> Tensor:
     """`Σ c_k P_k(L) x W + bias`, in the type and layout of `x`.
 
-    `weight` is one linear map, which comes before per-channel coefficients, or a list with one
-    for each term. A map that is hooked or replaced is called in PyG's order, on PyG's layout.
+    `weight` is one linear map, which comes before per-channel coefficients, or one for each
+    term: a list, or their matrices as `[terms, outputs, inputs]`. A map that is hooked or replaced
+    is called in PyG's order, on PyG's layout.
     """
     _check_counts(expansion, weight)
     operator, dtype = operator.affine(expansion.scale, expansion.shift), x.dtype
     if weight is None:
         return _biased(operator, _with_numbers(operator, expansion, x), bias, x)
-    if isinstance(weight, list):
-        matrices = [m for m in [_movable(lin, x) for lin in weight] if m is not None]
-        if operator.linear and len(matrices) == len(weight):
+    if isinstance(weight, (list, Tensor)):
+        matrices = weight if isinstance(weight, Tensor) else _stacked(weight, x)
+        if operator.linear and matrices is not None:
             return _biased(operator, _with_matrices(operator, expansion, x, matrices), bias, x)
-        return finish(_with_modules(operator, expansion, x, weight), bias, dtype)
+        linear_map: Callable = multiply if isinstance(weight, Tensor) else transform
+        maps = [partial(linear_map, part, dtype=dtype) for part in weight]
+        return finish(_term_by_term(operator, expansion, x, maps), bias, dtype)
     matrix = _movable(weight, x)
     if operator.linear and matrix is not None:
         return _with_matrix(operator, expansion, x, matrix, bias)
@@ -95,9 +99,14 @@ def _movable(lin: Linear, x: Tensor) -> Tensor | None:
     return None if matrix is None or lin.bias is not None else matrix
 
 
+def _stacked(lins: list[Linear], x: Tensor) -> Tensor | None:
+    matrices = [m for m in [_movable(lin, x) for lin in lins] if m is not None]
+    return torch.stack(matrices) if len(matrices) == len(lins) else None
+
+
 def _check_counts(expansion: Expansion, weight: Weight) -> None:
     given = [] if expansion.coefficients is None else [expansion.coefficients.shape[0]]
-    given += [len(weight)] if isinstance(weight, list) else []
+    given += [len(weight)] if isinstance(weight, (list, Tensor)) else []
     count = len(expansion.recurrence) + 1
     if given and given != [count] and not torch.jit.is_tracing():
         raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
@@ -154,40 +163,37 @@ def _last_term(operator: Operator, expansion: Expansion, x: Tensor, bias: Tensor
     return x
 
 
-def _with_matrices(
-    operator: Operator, expansion: Expansion, x: Tensor, matrices: list[Tensor]
-) -> Tensor:
-    dtype = working_dtype(x.dtype)
+def _with_matrices(operator: Operator, expansion: Expansion, x: Tensor, matrices: Tensor) -> Tensor:
+    dtype, terms = working_dtype(x.dtype), len(expansion.recurrence) + 1
     # Where all the results together are narrow, one pass over `x` beats one for each term.
-    is_wide = len(matrices) * matrices[0].size(0) > x.size(-1)
-    plain = x.layout == torch.strided and not matrices[0].is_complex()
+    is_wide = terms * matrices.size(1) > x.size(-1)
+    plain = x.layout == torch.strided and not matrices.is_complex()
     if is_wide and plain and not isinstance(operator, ShardedOperator):
-        return _mixed(operator, expansion, Matrices(torch.stack(matrices)), as_type(x, dtype))
-    wide, together = _precision(operator, expansion, x), multiply(torch.cat(matrices), x, x.dtype)
+        return _mixed(operator, expansion, Matrices(matrices), as_type(x, dtype))
+    wide, together = (
+        _precision(operator, expansion, x),
+        multiply(matrices.flatten(0, 1), x, x.dtype),
+    )
 
     def summed(operator: Operator, columns: Tensor) -> Tensor:
-        parts = (
-            as_type(columns, wide)
-            .unflatten(-1, (len(matrices), columns.size(-1) // len(matrices)))
-            .unbind(-2)
-        )
+        parts = as_type(columns, wide).unflatten(-1, (terms, columns.size(-1) // terms)).unbind(-2)
         return narrowed(
             clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None)), dtype
         )
 
     if isinstance(operator, ShardedOperator):
-        return operator.by_columns(partial(summed, operator.inner), together, len(matrices))
+        return operator.by_columns(partial(summed, operator.inner), together, terms)
     return summed(operator, together)
 
 
-def _with_modules(
-    operator: Operator, expansion: Expansion, x: Tensor, lins: list[Linear]
+def _term_by_term(
+    operator: Operator, expansion: Expansion, x: Tensor, maps: list[partial[Tensor]]
 ) -> Tensor:
     dtype = working_dtype(x.dtype)
     out = stepwise(
         operator.step,
         expansion.recurrence,
-        lambda k, term: transform(lins[k], narrowed(term, dtype), x.dtype),
+        lambda k, term: maps[k](narrowed(term, dtype)),
         as_type(densified(x), _precision(operator, expansion, x)),
     )
     return narrowed(out, dtype)
@@ -198,8 +204,8 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
     whole = len(expansion.recurrence) > 0
     late = whole and torch.compiler.is_compiling() and operator.source.is_fixed()
     wide = x if late else as_type(x, _precision(operator, expansion, x))
-    product = operator.fixed(working_dtype(wide.dtype)) if whole else None
-    if product is None:
+    fixed = operator.fixed(working_dtype(wide.dtype)) if whole else None
+    if fixed is None:
         mixer = mixer._replace(values=mixer.values.to(wide.dtype))
         narrows = mixer.width(x.size(-1)) < x.size(-1)
         out = stepwise(
@@ -210,10 +216,9 @@ def _mixed(operator: Operator, expansion: Expansion, mixer: Coefficients, x: Ten
             narrows,
         )
         return narrowed(out, x.dtype)
+    product, on_kernel = fixed
     product = at_precision(product, expansion, working_dtype(x.dtype)) if late else product
-    return narrowed(
-        operator.on_kernel(partial(series, product, expansion.recurrence, mixer), wide), x.dtype
-    )
+    return narrowed(on_kernel(partial(series, product, expansion.recurrence, mixer), wide), x.dtype)
 
 
 def _precision(operator: Operator, expansion: Expansion, x: Tensor) -> torch.dtype:

@@ -19,6 +19,7 @@ from pyg_spectral.nn.sage_conv import SAGEConv
 from pyg_spectral.nn.sg_conv import SGConv
 from pyg_spectral.nn.sparse_dropout import dropout
 from pyg_spectral.nn.ssg_conv import SSGConv
+from pyg_spectral.nn.stable_cheb_conv import StableChebConv
 from pyg_spectral.nn.tag_conv import TAGConv
 from pyg_spectral.nn.term_prop import TermProp
 
@@ -42,6 +43,7 @@ __all__ = [
     "SAGEConv",
     "SGConv",
     "SSGConv",
+    "StableChebConv",
     "TAGConv",
     "TermProp",
     "dropout",

@@ -57,6 +57,12 @@ class Source(Protocol):
         """A scrambled signal in float64, and a way to multiply it that no hook sees."""
 
 
+class Fixed(NamedTuple):
+    product: Product
+    # Calls a function on features as that matrix takes them: real, and with their rows first.
+    on_kernel: Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
+
+
 class Operator(Protocol):
     """A matrix that acts along the `node_dim` of a tensor, in that tensor's type."""
 
@@ -77,11 +83,8 @@ class Operator(Protocol):
     def affine(self, scale: Number, shift: float) -> "Operator":
         """`scale·M + shift·I`."""
 
-    def fixed(self, dtype: torch.dtype) -> Product | None:
+    def fixed(self, dtype: torch.dtype) -> Fixed | None:
         """The matrix on a kernel, if a whole recurrence may run there unseen by autograd."""
-
-    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """`run` on `x` as the kernel's matrix takes it: real, and with its rows first."""
 
 
 class Wrapper:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Number, Operator, Wrapper
-from pyg_spectral.operators.product import Product
+from pyg_spectral.operators.base import Fixed, Number, Operator, Wrapper
 
 
 def split(x: Tensor, dim: int) -> Tensor:
@@ -56,8 +55,9 @@ class ComplexOperator(Wrapper):
     def affine(self, scale: Number, shift: float) -> "ComplexOperator":
         return ComplexOperator(self.inner.affine(scale, shift))
 
-    def fixed(self, dtype: torch.dtype) -> Product | None:
-        return self.inner.fixed(dtype)
+    def fixed(self, dtype: torch.dtype) -> Fixed | None:
+        inner = self.inner.fixed(dtype)
+        return None if inner is None else Fixed(inner.product, self.on_kernel)
 
     def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         parts = split(x.movedim(self.node_dim, 0), 1)
@@ -67,9 +67,8 @@ class ComplexOperator(Wrapper):
             else run(parts)
         )
         out = torch.complex(*out.unbind(1))
-        return (
-            out if out.dim() == 2 else out.movedim(0, self.node_dim)
-        )  # a view takes no bias in place
+        # A view takes no bias in place.
+        return out if out.dim() == 2 else out.movedim(0, self.node_dim)
 
 
 def for_features(operator: Operator, x: Tensor) -> Operator:

@@ -24,6 +24,3 @@ class MessageOperator(NamedTuple):
 
     def fixed(self, dtype: torch.dtype) -> None:
         return None
-
-    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        raise NotImplementedError

@@ -76,9 +76,6 @@ class ShardedOperator(Wrapper):
     def fixed(self, dtype: torch.dtype) -> None:
         return None
 
-    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        raise NotImplementedError
-
     def by_columns(
         self, run: Callable[[Tensor], Tensor], x: Tensor, inputs: int = 1, outputs: int = 1
     ) -> Tensor:

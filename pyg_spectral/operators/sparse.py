@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Number, Source
-from pyg_spectral.operators.product import Product
+from pyg_spectral.operators.base import Fixed, Number, Source
 
 
 class SparseOperator(NamedTuple):
@@ -29,9 +28,9 @@ class SparseOperator(NamedTuple):
         source = self.source.affine(scale, shift)
         return self if source is self.source else SparseOperator(source, self.node_dim)
 
-    def fixed(self, dtype: torch.dtype) -> Product | None:
+    def fixed(self, dtype: torch.dtype) -> Fixed | None:
         product = self.source.product(dtype)
-        return product if product.values is None else None
+        return Fixed(product, self.on_kernel) if product.values is None else None
 
     def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         if x.dim() == 2:

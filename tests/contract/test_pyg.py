@@ -13,7 +13,7 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.utils import add_self_loops, dropout_edge, remove_self_loops
 
 from pyg_spectral import Eigenbasis, normalize
-from pyg_spectral.nn import FourierConv, GCNConv
+from pyg_spectral.nn import FourierConv, GCNConv, StableChebConv
 from pyg_spectral.transforms import AddEigenbasis
 
 import oracle
@@ -86,7 +86,7 @@ def test_decomposed_layers(case):
 
 @every_layer
 def test_lazy_size(case):
-    if isinstance(case.layer(), pyg.GCN2Conv):
+    if isinstance(case.layer(), pyg.GCN2Conv | StableChebConv):
         pytest.skip("has no lazy size")
     layer, sample = case.layer(-1, 2), case.sample()
     x = sample.features(channels=5)

@@ -58,8 +58,7 @@ def interpolate(
     matrix, free = laplacian.product(torch.float64), _reached(laplacian.edges, known) & ~known
     scaling = laplacian.entries(torch.float64).diagonal.detach().reciprocal().where(free, 0.0)
 
-    weight = laplacian.edges.edge_weight
-    if weight is not None and (weight < 0).any():  # this meets any direction of negative energy
+    if laplacian.edges.has_negative_weight():  # this meets any direction of negative energy
         solve(matrix, scaling[:, None], scrambled(nodes, signal.device)[:, None])
 
     def fill(columns: Tensor) -> Tensor:

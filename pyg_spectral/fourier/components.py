@@ -34,13 +34,11 @@ def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray,
     return row, col, values[kept]
 
 
-def is_definite(edges: Edges) -> bool:
-    """Whether a Laplacian's spectrum is sure to lie between 0 and twice its largest entry."""
-    return edges.edge_weight is None or bool((edges.edge_weight >= 0).all())
-
-
 def spectral_interval(matrix: scipy.sparse.csr_array, definite: bool) -> tuple[float, float]:
-    """Bounds of a Laplacian's spectrum: Gershgorin's, sharpened if it `is_definite`."""
+    """Bounds of a Laplacian's spectrum: Gershgorin's, unless it is `definite`.
+
+    That holds without negative weights, and puts it between 0 and twice the largest entry.
+    """
     diagonal = matrix.diagonal()
     if definite:
         return 0.0, 2 * float(diagonal.max(initial=0.0))

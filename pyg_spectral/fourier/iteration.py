@@ -1,7 +1,8 @@
-"""Filtered block iteration: a solver that cannot miss a repeated eigenvalue.
+"""Filtered block iteration: a solver that finds every copy of a repeated eigenvalue.
 
 A filter amplifies all of an eigenspace alike, so a random block picks up every copy of an
-eigenvalue at once. A single Krylov sequence, as in ARPACK, sees just one.
+eigenvalue at once. A single Krylov sequence, as in ARPACK, sees just one. The start is random,
+so this is overwhelmingly likely, but no proof.
 """
 
 import math

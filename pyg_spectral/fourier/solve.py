@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from pyg_spectral.fourier.components import Components, is_definite, nonzero_entries
+from pyg_spectral.fourier.components import Components, nonzero_entries
 from pyg_spectral.fourier.eigenspaces import Quota, eigenspaces
 from pyg_spectral.fourier.hermitian import lowest_complex_modes
 from pyg_spectral.fourier.iteration import DENSE_SHARE, block_size, lowest_modes
@@ -67,9 +67,8 @@ def solve(edges: Edges, spec: Laplacian, quota: Quota, dtype: torch.dtype) -> di
     for number, last_turn in queue:
         try:
             rest = quota._replace(ceiling=quota.cut(*_all_values(stacks)))
-            stacks.append(
-                _sparse_modes(parts, number, rest, stored, spec.takes_signs or is_definite(edges))
-            )
+            definite = spec.takes_signs or not edges.has_negative_weight()
+            stacks.append(_sparse_modes(parts, number, rest, stored, definite))
         except MemoryError:
             if last_turn or number == queue[-1][0]:
                 raise

@@ -34,5 +34,8 @@ class Edges(NamedTuple):
     def samples_directed(self) -> bool:
         return self.full_degree is not None and self.full_degree.shape[1:] == (5,)
 
+    def has_negative_weight(self) -> bool:
+        return self.edge_weight is not None and bool((self.edge_weight < 0).any())
+
     def is_loop(self) -> Tensor:
         return self.edge_index[0] == self.edge_index[1]

@@ -173,7 +173,7 @@ class GraphMatrix:
 
     def growth_below_zero(self, steps: int) -> Number:
         """That of `M` on `[0, high]`, which exceeds `skew` only for a negative eigenvalue."""
-        return self._facts("growth", 1, float(steps))[0]
+        return self._facts("growth_below_zero", 1, float(steps))[0]
 
     def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         (index, values), nodes = self.listed(self._widest()), self.edges.num_nodes
@@ -214,11 +214,11 @@ class GraphMatrix:
         )
 
     def _measure(self, name: str, *numbers: float) -> list[Any]:
-        if name != "growth":
+        if name in ("bounds", "skew"):
             with self._checking():
                 found = getattr(self.spec, name)(self.directed().for_float64())
             return list(found) if isinstance(found, tuple) else [found]
-        if len(numbers) == 1:
+        if name == "growth_below_zero":
             numbers = 2 / self._facts("bounds", 3)[1], -1.0, *numbers
         scale, shift, steps = numbers
         signal, multiply = self._with(scale, shift, None).probe(1)

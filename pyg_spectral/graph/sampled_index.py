@@ -89,21 +89,21 @@ class SampledIndex(Tensor):
     @classmethod
     @torch.compiler.disable
     def __torch_function__(cls, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        kwargs, name, first = kwargs or {}, getattr(func, "__name__", ""), args[0] if args else None
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        first: Any = args[0] if args else None
         with without_subclasses():
-            out = func(*args, **kwargs)
-            if name in _EDITS and isinstance(first, cls):
+            out, is_own = func(*args, **kwargs), isinstance(first, cls)
+            if is_own and name in _EDITS:
                 first.sample = first.sample._replace(counts=None)
-            if (
-                name in _SPLITS
-                and isinstance(first, cls)
-                and (*args, kwargs.get("dim"))[2] in (1, -1)
-            ):
-                weight = None if first.weight is None else first.weight.expand(2, -1)
+
+            def of_weights() -> Any:
+                """The same selection of columns, from two rows of the weights."""
+                weight = first.weight.to(first.device).expand(2, -1)
+                return func(weight, *args[1:], **kwargs)
+
+            if is_own and name in _SPLITS and (*args, kwargs.get("dim"))[2] in (1, -1):
                 weights = (
-                    [None] * len(out)
-                    if weight is None
-                    else [w[0] for w in func(weight, *args[1:], **kwargs)]
+                    [None] * len(out) if first.weight is None else [w[0] for w in of_weights()]
                 )
                 return tuple(map(cls.of, out, [first.sample] * len(out), weights))
             is_edges = type(out) is Tensor and out.dim() == 2 and out.size(0) == 2
@@ -111,15 +111,10 @@ class SampledIndex(Tensor):
                 return out
             if func in get_default_nowrap_functions():
                 return out
-            if isinstance(first, cls) and (name in _COPIES or func == _DATA):
+            if is_own and (name in _COPIES or func == _DATA):
                 return cls.of(out, first.sample, first.weight)
-            if isinstance(first, cls) and _selects_columns(name, args, kwargs):
-                weight = None if first.weight is None else first.weight.to(out.device).expand(2, -1)
-                return cls.of(
-                    out,
-                    first.sample,
-                    None if weight is None else func(weight, *args[1:], **kwargs)[0],
-                )
+            if is_own and _selects_columns(name, args, kwargs):
+                return cls.of(out, first.sample, None if first.weight is None else of_weights()[0])
             return cls.of(out, Sample(None, None, None))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ class Update(NamedTuple):
     `total += share·out`, and `dot` is filled with `⟨out, other⟩`. These two are for raw
     kernels only. `coefficient`, `share` and `dot` have one entry, or one for each column,
     and no `coefficient` means 1. All other tensors are shaped like `out`, but `term` may
-    be a single row. `other` may be `out` itself.
+    be a single row. On the CPU kernel, `other` may be `out` itself.
     """
 
     a: float = 1.0

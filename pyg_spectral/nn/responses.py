@@ -90,12 +90,14 @@ def _at(
         return filter.gains(basis.rank, basis.space)
     if matrix is not None and isinstance(part, FilterLayer):
         return part.expansion(SparseOperator(matrix), points).response(points)
-    if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
+
+    def exact() -> Tensor:
         return filter._sampled(points, None) if basis is None else filter._checked(points)
+
+    if not isinstance(part, FilterLayer | TermProp) or filter.degree is not None:
+        return exact()
     if (end := part._fixed_end()) is not None:
         return part._expansion(end, points).response(points)
     if part.degree is not None:
         raise ValueError(f"At a given degree this polynomial depends on the graph. {_PASS_GRAPH}")
-    return (
-        filter._sampled(points, None) if basis is None else filter._checked(points)
-    )  # which the layer meets, whatever the graph
+    return exact()  # which the layer meets, whatever the graph

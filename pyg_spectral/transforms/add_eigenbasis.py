@@ -4,6 +4,7 @@ from torch_geometric.data import Data
 
 from pyg_spectral.fourier.basis import basis_spec, compute
 from pyg_spectral.fourier.eigenspaces import Quota
+from pyg_spectral.fourier.storage import Stored
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 
@@ -43,8 +44,10 @@ class AddEigenbasis(GraphTransform):
         self.q, self.signed = q, signed
         self.weight_attr, self.attr_name = weight_attr, attr_name
 
-    def forward(self, data: Data) -> Data:
+    def _solved(self, data: Data) -> Stored:
         spec = basis_spec(self.k, self.normalization, self.self_loops, self.q, self.signed)
-        edges, quota = self._edges(data), Quota(self.k)
-        data[self.attr_name] = compute(edges, spec, quota, stored_dtype(data), self.weight_attr)
+        return compute(self._edges(data), spec, Quota(self.k), stored_dtype(data), self.weight_attr)
+
+    def forward(self, data: Data) -> Data:
+        data[self.attr_name] = self._solved(data)
         return data

@@ -1,5 +1,6 @@
 """Store an encoding of each node that no sign or rotation of the eigenvectors changes."""
 
+from typing import Any
 from zlib import crc32
 
 import torch
@@ -8,12 +9,11 @@ from torch_geometric.transforms.add_positional_encoding import add_node_attr
 
 from pyg_spectral.filters.base import Filter, check_filter
 from pyg_spectral.filters.free import Free
-from pyg_spectral.fourier.basis import Eigenbasis, basis_spec, compute
-from pyg_spectral.fourier.eigenspaces import Quota
-from pyg_spectral.transforms.base import GraphTransform, stored_dtype
+from pyg_spectral.fourier.basis import Eigenbasis
+from pyg_spectral.transforms.add_eigenbasis import AddEigenbasis
 
 
-class AddFilterDiagonal(GraphTransform):
+class AddFilterDiagonal(AddEigenbasis):
     r"""Store $\sum_k g(\lambda_k) |\phi_k(i)|^2$ for each node $i$ and each response of a filter.
 
     With `filters.Heat([0.5, 2, 8])` this is the heat kernel signature at three times.
@@ -21,12 +21,8 @@ class AddFilterDiagonal(GraphTransform):
     Args:
         filter: The responses: a `Bank`, or any filter with channels.
         k: How many modes to sum beyond the null space; `None` sums all.
-        normalization: As in `AddEigenbasis`.
-        self_loops: As in `normalize`.
-        q: As in `normalize`.
-        signed: As in `normalize`.
-        weight_attr: The attribute that holds the edge weights, if any.
         attr_name: The attribute to store the result under. `None` appends it to `data.x`.
+        **kwargs: The other options of `AddEigenbasis`, which choose the Laplacian.
 
     Shapes:
         `data.filter_diagonal` is `[nodes, bank · channels]`.
@@ -37,25 +33,17 @@ class AddFilterDiagonal(GraphTransform):
         filter: Filter,
         k: int | None = None,
         *,
-        normalization: str | None = "sym",
-        self_loops: float | None = 1.0,
-        q: float | None = None,
-        signed: bool = False,
-        weight_attr: str | None = "edge_weight",
         attr_name: str | None = "filter_diagonal",
+        **kwargs: Any,
     ) -> None:
         check_filter(filter)
-        basis_spec(k, normalization, self_loops, q, signed)
-        self.filter, self.k = filter, k
-        self.normalization, self.self_loops = normalization, self_loops
-        self.q, self.signed = q, signed
-        self.weight_attr, self.attr_name = weight_attr, attr_name
+        self.filter = filter
+        super().__init__(k, **kwargs)
+        self.attr_name = attr_name  # type: ignore[assignment]
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
-        spec = basis_spec(self.k, self.normalization, self.self_loops, self.q, self.signed)
-        stored = compute(self._edges(data), spec, Quota(self.k), stored_dtype(data), None)
-        diagonal = Eigenbasis(stored).diagonal(self.filter)
+        diagonal = Eigenbasis(self._solved(data)).diagonal(self.filter)
         return add_node_attr(data, diagonal.unsqueeze(-1).flatten(1), self.attr_name)
 
     def __repr__(self) -> str:

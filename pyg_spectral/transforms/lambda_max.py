@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.components import is_definite, nonzero_entries
+from pyg_spectral.fourier.components import nonzero_entries
 from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.fingerprint import fingerprints
@@ -51,7 +51,7 @@ class LambdaMax(GraphTransform):
 
     def forward(self, data: Data) -> Data:
         edges = self._edges(data)
-        positive = is_definite(edges)
+        positive = not edges.has_negative_weight()
         has_roots = positive or edges.mass is not None  # of what it is normalised by
         symmetric = (has_roots or self.normalization != "rw") and not unbalanced(edges).any()
         # There, "rw" has the eigenvalues of "sym".
@@ -61,9 +61,7 @@ class LambdaMax(GraphTransform):
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
         whole = np.array([edges.num_nodes])
-        if symmetric and fingerprints(edges, whole) != fingerprints(
-            edges._replace(edge_index=edges.edge_index.flip(0)), whole
-        ):
+        if symmetric and fingerprints(edges, whole) != fingerprints(edges.flipped(), whole):
             radius *= 1 + 2 * ROUNDING  # by which the weights were evened out
         limit = spec.limit() if positive and edges.mass is None else math.inf
         data[self.attr_name] = min(radius * _FLOAT32_ROOM, limit)

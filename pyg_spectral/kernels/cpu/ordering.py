@@ -141,10 +141,10 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
 def elimination_tree(ptr: ndarray, col: ndarray, order: ndarray) -> tuple:
     """That order with each subtree contiguous, and in it each node's parent and column count."""
     n = len(order)
-    place, root, met_by = np.empty(n, np.int32), np.empty(n, np.int32), np.empty(n, np.int32)
+    place, met_by = np.empty(n, np.int32), np.empty(n, np.int32)
     parent, count = np.empty(n, np.int32), np.zeros(n, np.int64)
     for k in range(n):
-        place[order[k]], parent[k], root[k] = k, n, n
+        place[order[k]], parent[k] = k, n
     for k in range(n):
         met_by[k] = k
         for at in range(ptr[order[k]], ptr[order[k] + 1]):
@@ -157,7 +157,11 @@ def elimination_tree(ptr: ndarray, col: ndarray, order: ndarray) -> tuple:
     for k in range(n):
         size[parent[k]] += size[k]
     free[n], moved = n - 1, np.full(n + 1, n, np.int32)
-    new_order, new_parent, new_count = np.empty_like(order), root, np.empty_like(count)
+    new_order, new_parent, new_count = (
+        np.empty_like(order),
+        np.empty_like(parent),
+        np.empty_like(count),
+    )
     for k in range(n - 1, -1, -1):
         to = moved[k] = free[parent[k]]
         free[parent[k]], free[k] = to - size[k], to - 1

@@ -2,18 +2,28 @@ site_name: pyg_spectral
 theme:
   name: material
   font: false
+  features: [content.code.copy, navigation.sections]
 nav:
-  - index.md
-  - theory.md
-  - migrating.md
-  - graphs.md
-  - filters.md
-  - laplacians.md
-  - eigenbases.md
-  - large-graphs.md
-  - devices.md
-  - performance.md
-  - results.md
+  - Home: index.md
+  - Tutorials:
+      - tutorials/speed_up.py
+      - tutorials/fourier_to_gcn.py
+      - tutorials/design_a_filter.py
+      - tutorials/meshes_and_direction.py
+      - tutorials/scale_up.py
+      - tutorials/gallery.py
+  - Guides:
+      - migrating.md
+      - theory.md
+      - graphs.md
+      - filters.md
+      - laplacians.md
+      - eigenbases.md
+      - large-graphs.md
+      - devices.md
+  - Measurements:
+      - results.md
+      - performance.md
   - reference.md
   - contributing.md
 validation:
@@ -21,11 +31,23 @@ validation:
 markdown_extensions:
   - pymdownx.arithmatex:
       generic: true
+  - pymdownx.highlight
   - pymdownx.superfences
+extra_css:
+  - style.css
 extra_javascript:
+  - mathjax.js
   - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
 plugins:
   - search
+  - mkdocs-jupyter:
+      include: ["tutorials/*.py"]
+      execute: true
+      allow_errors: false
+      cache: false  # it would not notice a change to the package
+      no_prompt: true
+      include_source: true
+      custom_mathjax_url: "data:,"  # the site loads its own
   - mkdocstrings:
       handlers:
         python:

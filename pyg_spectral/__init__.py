@@ -9,7 +9,7 @@ from pyg_spectral.graph.normalize import normalize
 from pyg_spectral.nn.convert import convert
 from pyg_spectral.nn.hops import required_hops
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Eigenbasis",
     "Graph",

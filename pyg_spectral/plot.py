@@ -73,6 +73,10 @@ def response(
         edge_weight: That graph's weights.
         label: The entry in the legend.
         ax: The axes to draw into.
+
+    Examples:
+        >>> from pyg_spectral import filters, plot
+        >>> plot.response(filters.Heat(2.0)).figure.savefig("heat.png")
     """
     parts = [(label, source)]
     if not isinstance(source, _CURVES):
@@ -125,6 +129,13 @@ def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
         x: `[nodes]`, or `[nodes, channels]` for the length over all channels.
         basis: The graph's basis.
         ax: The axes to draw into.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import Eigenbasis, plot
+        >>> data = KarateClub()[0]
+        >>> basis = Eigenbasis.from_graph(data.edge_index)
+        >>> plot.spectrum(data.y.float(), basis).figure.savefig("spectrum.png")
     """
     columns = torch.as_tensor(x).to_dense().reshape(len(x), -1).to(basis.values.device)
     squares = basis.gft(as_type(columns, basis.values.dtype)).abs().square().sum(1)
@@ -156,6 +167,12 @@ def signal(
         face: A mesh's triangles, `[3, triangles]`, to draw in place of the edges. With `pos` of
             `[nodes, 3]`, the mesh is seen along its last axis, from above.
         ax: The axes to draw into.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import plot
+        >>> data = KarateClub()[0]
+        >>> plot.signal(data.y, data.edge_index).figure.savefig("labels.png")
     """
     x = torch.as_tensor(x)
     if x.numel() != len(x):
@@ -185,6 +202,7 @@ def signal(
     dots = ax.scatter(
         xy[x != 0, 0], xy[x != 0, 1], s=size, c=x[x != 0], cmap="coolwarm", vmin=-top, vmax=top
     )
+    ax.margins(max(0.05, 1 / (len(x) + 2)))  # so that large dots are not cut off
     return _framed(ax, dots)
 
 
@@ -219,7 +237,15 @@ def eigenvector(
     face: Tensor | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The eigenvector of `basis.values[mode]`, drawn as by `signal`."""
+    """The eigenvector of `basis.values[mode]`, drawn as by `signal`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import Eigenbasis, plot
+        >>> edge_index = KarateClub()[0].edge_index
+        >>> basis = Eigenbasis.from_graph(edge_index)
+        >>> plot.eigenvector(basis, 1, edge_index).figure.savefig("mode.png")
+    """
     unit = torch.zeros_like(basis.values)
     unit[mode] = 1
     ax = signal(basis.igft(unit), edge_index, pos=pos, face=face, ax=ax)
@@ -252,6 +278,12 @@ def impulse_response(
         channel: The output column to draw.
         pos: As in `signal`.
         ax: The axes to draw into.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters, plot
+        >>> edge_index = KarateClub()[0].edge_index
+        >>> plot.impulse_response(filters.Heat(2.0), 0, edge_index).figure.savefig("spread.png")
     """
     if not isinstance(source, Filter | SpectralLayer):
         raise TypeError(f"{type(source).__name__} is no filter or layer. Pass one of its layers.")

@@ -47,7 +47,9 @@ class Place:
 def pytest_generate_tests(metafunc):
     if "place" in metafunc.fixturenames:
         names = [name for name in metafunc.config.getoption("devices") if name != "cpu"]
-        metafunc.parametrize("place", map(Place, ["simulated", *names]), ids=["simulated", *names])
+        metafunc.parametrize(
+            "place", [Place(name) for name in ("simulated", *names)], ids=["simulated", *names]
+        )
 
 
 @every_case

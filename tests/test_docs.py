@@ -1,6 +1,9 @@
+import doctest
 import inspect
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -14,7 +17,8 @@ from pyg_spectral import filters, nn, plot, transforms
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
-SOURCES = "pyg_spectral", "tests", "examples", "benchmarks"
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.py"))
+SOURCES = "pyg_spectral", "tests", "examples", "benchmarks", "docs"
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (pyg_spectral, filters, nn, plot, transforms)
@@ -40,6 +44,35 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
     if page == "README.md":
         assert (names["out"].argmax(1) == names["data"].y).float().mean() > 0.7
         assert (tmp_path / "response.png").exists()
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstring_has_an_example_that_runs_by_itself(name, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
+    assert any(name.split(".")[-1] in line.source for line in example.examples)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+@pytest.mark.parametrize("script", TUTORIALS, ids=lambda script: script.name)
+def test_a_tutorial_runs_and_draws(script, tmp_path):
+    run = "import matplotlib.pyplot as plt, runpy, sys; plt.switch_backend('agg'); "
+    run += "runpy.run_path(sys.argv[1], run_name='__main__'); assert plt.get_fignums()"
+    subprocess.run([sys.executable, "-c", run, script], cwd=tmp_path, check=True)
+    for page in re.findall(r"\]\(\.\./(.*?)/[#)]", script.read_text()):
+        assert list((script.parent / page).parent.glob(f"{Path(page).name}.*")), page
+    assert script.name in (ROOT / "README.md").read_text()
+
+
+def test_the_gallery_is_complete():
+    gallery = (ROOT / "docs/tutorials/gallery.py").read_text()
+    assert [name for name in filters.__all__ if f"filters.{name}" not in gallery] == ["Filter"]
+
+
+def test_every_file_names_the_same_version():
+    assert f"\nversion: {pyg_spectral.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+    assert f"\n## {pyg_spectral.__version__}" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_the_reference_gives_each_public_name_with_its_formula_and_shapes():

@@ -37,6 +37,14 @@ def interpolate(
     Shapes:
         `x` is `[nodes]` or `[..., nodes, channels]`, `known` is `[nodes]`, and the result is
         shaped like `x`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import interpolate
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> readings = torch.tensor([1.0, torch.nan, 3.0])
+        >>> interpolate(readings, ~readings.isnan(), path)
+        tensor([1., 2., 3.])
     """
     if isinstance(x, Tensor) and x.dim() == 1:
         return interpolate(x[:, None], known, edge_index, edge_weight)[:, 0]

@@ -26,6 +26,14 @@ class Bank(Filter):
     Shapes:
         Eigenvalues `[...]` give `[..., bank, channels]`, with one channel unless a member has
         more.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> bank = filters.Bank([filters.BandPass(high=1.0), filters.BandPass(low=1.0)])
+        >>> bank(torch.tensor([0.5, 1.5])).flatten(1)
+        tensor([[1., 0.],
+                [0., 1.]])
     """
 
     def __init__(self, filters: Iterable[Filter], *, lambda_max: float | None = None) -> None:
@@ -110,6 +118,13 @@ class Wavelets(Filter):
 
     Shapes:
         Eigenvalues `[...]` give `[..., scales + 1, 1]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> gains = filters.Wavelets(scales=3)(torch.tensor([0.1, 0.7, 1.3]))
+        >>> torch.allclose(gains.square().flatten(1).sum(1), torch.ones(3))
+        True
     """
 
     lives_on_interval = True

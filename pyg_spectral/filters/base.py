@@ -39,6 +39,15 @@ class Filter(torch.nn.Module):
     Shapes:
         `forward` takes the unscaled eigenvalues, `[...]`, and returns `[..., *shape]`, which may
         be complex.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> class HighPass(filters.Filter):
+        ...     def forward(self, eigenvalues):
+        ...         return eigenvalues / 2
+        >>> HighPass()(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([0.0000, 0.5000, 1.0000])
     """
 
     # Whether the response itself, and not only its approximation, depends on the interval.

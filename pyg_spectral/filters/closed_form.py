@@ -57,6 +57,12 @@ class Heat(ClosedForm):
     Shapes:
         `t` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.Heat(1.0)(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([1.0000, 0.3679, 0.1353])
     """
 
     t: Tensor
@@ -83,6 +89,12 @@ class Tikhonov(ClosedForm):
     Shapes:
         `tau` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.Tikhonov(tau=1.0)(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([1.0000, 0.5000, 0.3333])
     """
 
     tau: Tensor
@@ -107,6 +119,12 @@ class PPR(ClosedForm):
     Shapes:
         `alpha` is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.PPR(alpha=0.1)(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([1.0000, 0.1000, 0.0526])
     """
 
     alpha: Tensor
@@ -142,6 +160,12 @@ class BandPass(ClosedForm):
     Shapes:
         Each edge is a number, or `[channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.BandPass(0.5, 1.5)(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([0., 1., 0.])
     """
 
     def __init__(
@@ -198,6 +222,12 @@ class Function(Filter):
 
     Shapes:
         Eigenvalues `[...]` give `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.Function(torch.cos)(torch.tensor([0.0, 1.0, 2.0]))
+        tensor([ 1.0000,  0.5403, -0.4161])
     """
 
     def __init__(

@@ -26,6 +26,13 @@ class Free(Filter):
 
     Shapes:
         `theta` is `[k + 1]`, or `[k + 1, channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import Eigenbasis, filters
+        >>> basis = Eigenbasis.from_graph(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]))
+        >>> filters.Free(1, init=[1.0, 0.5]).gains(basis.rank, basis.space).detach()
+        tensor([1.0000, 0.5000, 0.0000])
     """
 
     theta: Tensor

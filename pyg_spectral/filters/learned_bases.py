@@ -22,6 +22,13 @@ class Cayley(LinearFilter):
         `coefficients` holds $c_0$, the real parts of the other $c_j$, and their imaginary parts:
         `[2 · order + 1]`, or `[2 · order + 1, channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.Cayley(2, zoom=1.0)
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([1.0000, 0.5000, 0.2000])
     """
 
     zoom: Tensor
@@ -69,6 +76,12 @@ class Favard(LinearFilter):
     Shapes:
         `coefficients` and `scales` are `[degree + 1]`, and `centres` is `[degree]`, each followed
         by any `channels`. Eigenvalues `[...]` give `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> from pyg_spectral import filters
+        >>> g = filters.Favard(4)
+        >>> {name: len(values) for name, values in g.named_parameters()}
+        {'centres': 4, 'scales': 5, 'coefficients': 5}
     """
 
     degree: int

@@ -57,6 +57,13 @@ class ChebyshevInterpolant(LocalPolynomial):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.ChebyshevInterpolant(2, init=[0, 1, 0])  # a band around λ = 1
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([-0.3333,  1.0000, -0.3333])
     """
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
@@ -85,6 +92,13 @@ class Bernstein(LocalPolynomial):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.Bernstein(2, init=[0, 0, 1])  # high-pass
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([0.0000, 0.2500, 1.0000])
     """
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
@@ -112,6 +126,12 @@ class Spline(LinearFilter):
     Shapes:
         `coefficients` is `[size]`, or `[size, channels]`. Eigenvalues `[...]` give `[...]`, or
         `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> filters.Spline(size=8, channels=16)(torch.linspace(0, 2, 5)).shape
+        torch.Size([5, 16])
     """
 
     def __init__(

@@ -117,6 +117,13 @@ class Monomial(RecurrentFilter):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.Monomial(2, init=[1, 0, 1])  # 1 + λ²
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([1., 2., 5.])
     """
 
     lives_on_interval = needs_interval = False
@@ -145,6 +152,13 @@ class GPR(RecurrentFilter):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.GPR(2, init=[0, 1, 0])  # one hop of GCN: 1 − λ
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([ 1.,  0., -1.])
     """
 
     def _default(self) -> Tensor:
@@ -161,6 +175,13 @@ class Chebyshev(RecurrentFilter):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.Chebyshev(10, init=lambda values: torch.exp(-values))
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([1.0000, 0.3679, 0.1353])
     """
 
     def _recurrence(self) -> Recurrence:
@@ -181,6 +202,13 @@ class Jacobi(RecurrentFilter):
     Shapes:
         `coefficients` is `[degree + 1]`, or `[degree + 1, channels]`. Eigenvalues `[...]` give
         `[...]`, or `[..., channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> g = filters.Jacobi(2, alpha=0, beta=0, init=[0, 0, 1])  # Legendre's second
+        >>> g(torch.tensor([0.0, 1.0, 2.0])).detach()
+        tensor([ 1.0000, -0.5000,  1.0000])
     """
 
     def __init__(

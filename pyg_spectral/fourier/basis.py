@@ -74,6 +74,17 @@ class Eigenbasis:
 
     Shapes:
         $U$ is `[num_nodes, num_modes]`, and each attribute above is `[num_modes]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import Eigenbasis
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> basis = Eigenbasis.from_graph(path, normalization=None)
+        >>> basis.values
+        tensor([0., 1., 3.])
+        >>> x = torch.tensor([1.0, 2.0, 3.0])
+        >>> torch.allclose(basis.igft(basis.gft(x)), x)
+        True
     """
 
     @torch.compiler.disable

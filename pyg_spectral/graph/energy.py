@@ -42,6 +42,14 @@ def dirichlet_energy(
     Shapes:
         `x` `[..., nodes, channels]` gives `[..., channels]`, or with `batch`,
         `[..., graphs, channels]`. `[nodes]` gives `[]`, or `[graphs]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import dirichlet_energy
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> flat_and_rough = torch.tensor([[1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
+        >>> dirichlet_energy(flat_and_rough, path, normalization=None)
+        tensor([0., 8.])
     """
     check_options(normalization, self_loops)
     if not has_float64(x.device):
@@ -95,6 +103,14 @@ def rayleigh_quotient(
     Shapes:
         `x` `[..., nodes, channels]` gives `[..., channels]`, or with `batch`,
         `[..., graphs, channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import rayleigh_quotient
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> eigenvector = torch.tensor([[1.0], [-2.0], [1.0]])
+        >>> rayleigh_quotient(eigenvector, path, normalization=None)
+        tensor([3.])
     """
     wide = x if x.is_complex() else exact(x)
     graph = (

@@ -41,6 +41,14 @@ class Graph:
 
     Shapes:
         $A$ is `[num_nodes, num_nodes]`, with `num_edges` entries.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import Graph
+        >>> from pyg_spectral.nn import GCNConv
+        >>> graph = Graph(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), num_nodes=3)
+        >>> GCNConv(8, 2)(torch.ones(3, 8), graph).shape
+        torch.Size([3, 2])
     """
 
     @torch.inference_mode(False)

@@ -52,6 +52,13 @@ def normalize(
         The result is an `edge_index` `[2, entries]` and an `edge_weight` `[entries]`: the
         non-loop edges as given, then one diagonal entry for each node. With `q` the weights are
         complex, and the reversed edges come before the diagonal; entries that repeat add up.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import normalize
+        >>> index, weight = normalize(torch.tensor([[0, 1], [1, 0]]))
+        >>> index.tolist(), weight
+        ([[0, 1, 0, 1], [1, 0, 0, 1]], tensor([-0.5000, -0.5000,  0.5000,  0.5000]))
     """
     spec: Spec = laplacian_spec(normalization, self_loops, q, signed)
     if not laplacian:

@@ -30,6 +30,14 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
         give `[..., nodes, channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import APPNP
+        >>> data = KarateClub()[0]
+        >>> conv = APPNP(K=10, alpha=0.1)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 34])
     """
 
     @property

@@ -25,6 +25,14 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import ARMAConv
+        >>> data = KarateClub()[0]
+        >>> conv = ARMAConv(34, 16, num_stacks=2, num_layers=2)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     @property

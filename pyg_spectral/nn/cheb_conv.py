@@ -45,6 +45,14 @@ class ChebConv(Scriptable, pyg.ChebConv):
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]`, `edge_weight` `[edges]`,
         `batch` `[nodes]` and `lambda_max`, a number or `[graphs]`, give
         `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import ChebConv
+        >>> data = KarateClub()[0]
+        >>> conv = ChebConv(34, 16, K=3)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     def __init__(

@@ -46,6 +46,13 @@ def convert(
             formula. `False` gives the formula's. It also applies to layers converted before.
         verbose: Print the layers that were converted, and those that were left, with the reason.
         weight_attr: The attribute of the loader's graph that holds the edge weights, if any.
+
+    Examples:
+        >>> from torch_geometric.nn import GCN
+        >>> from pyg_spectral import convert
+        >>> model = convert(GCN(34, 16, num_layers=2), verbose=True)
+        convert(GCN):
+          GCNConv at convs.0, convs.1: converted
     """
     converted: Any = model if target is None else target
     if isinstance(converted, DataLoader):

@@ -28,6 +28,15 @@ class FilterConv(FilterLayer):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, bank · out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.nn import FilterConv
+        >>> data = KarateClub()[0]
+        >>> conv = FilterConv(34, 16, filters.Chebyshev(10))
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     def __init__(

@@ -152,6 +152,14 @@ class FilterProp(FilterLayer):
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
         give `[..., nodes, bank · channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.nn import FilterProp
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> FilterProp(filters.Heat(1.0))(torch.tensor([[1.0], [0.0], [0.0]]), path).T
+        tensor([[0.6557, 0.2410, 0.0492]])
     """
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:

@@ -32,6 +32,15 @@ class FourierConv(SpectralLayer):
     Shapes:
         `x` `[..., nodes, in_channels]` and an `Eigenbasis` give
         `[..., nodes, bank · out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import Eigenbasis, filters
+        >>> from pyg_spectral.nn import FourierConv
+        >>> data = KarateClub()[0]
+        >>> basis = Eigenbasis.from_graph(data.edge_index)
+        >>> FourierConv(34, 16, filters.Free.like(basis))(data.x, basis).shape
+        torch.Size([34, 16])
     """
 
     def __init__(

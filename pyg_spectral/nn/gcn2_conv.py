@@ -23,6 +23,14 @@ class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
     Shapes:
         `x` and `x_0` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, channels]`. Any further nodes of `x_0` are cut off.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import GCN2Conv
+        >>> data = KarateClub()[0]
+        >>> conv = GCN2Conv(34, alpha=0.1, theta=0.5, layer=1)
+        >>> conv(data.x, data.x, data.edge_index).shape
+        torch.Size([34, 34])
     """
 
     num_hops = 1

@@ -36,6 +36,14 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import GCNConv
+        >>> data = KarateClub()[0]
+        >>> conv = GCNConv(34, 16)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     num_hops = 1

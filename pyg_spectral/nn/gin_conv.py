@@ -23,6 +23,15 @@ class GINConv(NeighbourLayer, pyg.GINConv):
     Shapes:
         `x` `[..., nodes, channels]`, or a pair for sources and targets, and `edge_index`
         `[2, edges]` give what $h$ makes of `[..., targets, channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import GINConv
+        >>> data = KarateClub()[0]
+        >>> conv = GINConv(torch.nn.Linear(34, 16))
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     message_and_aggregate = pyg.GINConv.message_and_aggregate

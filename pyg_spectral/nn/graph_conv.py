@@ -21,6 +21,14 @@ class GraphConv(NeighbourLayer, pyg.GraphConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, or a pair for sources and targets, `edge_index`
         `[2, edges]` and `edge_weight` `[edges]` give `[..., targets, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import GraphConv
+        >>> data = KarateClub()[0]
+        >>> conv = GraphConv(34, 16)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     _weight_argument, _takes_weights = "edge_weight", True

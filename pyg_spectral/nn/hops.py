@@ -13,6 +13,12 @@ def required_hops(model: torch.nn.Module) -> int:
     parallel branches. The relations of `to_hetero` and `HeteroConv` count as one layer. Add to it
     if your `forward` calls a layer more than once. A filter whose degree could move, with its
     parameters or with the graph, has to be given a `degree`.
+
+    Examples:
+        >>> from torch_geometric.nn import GCN
+        >>> from pyg_spectral import convert, required_hops
+        >>> required_hops(convert(GCN(34, 16, num_layers=3)))
+        3
     """
     return _hops(model, "")
 

@@ -30,6 +30,14 @@ class LabelPropagation(AdjacencyLayer, pyg.LabelPropagation):
     Shapes:
         `y`, as classes `[nodes]` or scores `[..., nodes, classes]`, and a `mask` of the known
         nodes give `[..., nodes, classes]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import LabelPropagation
+        >>> data = KarateClub()[0]
+        >>> spread = LabelPropagation(num_layers=3, alpha=0.9)
+        >>> spread(data.y, data.edge_index, mask=data.train_mask).shape
+        torch.Size([34, 4])
     """
 
     @property

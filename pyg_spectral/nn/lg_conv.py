@@ -19,6 +19,13 @@ class LGConv(AdjacencyLayer, pyg.LGConv):
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
         give `[..., nodes, channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral.nn import LGConv
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> LGConv()(torch.ones(3, 1), path).T
+        tensor([[0.7071, 1.4142, 0.7071]])
     """
 
     num_hops = 1

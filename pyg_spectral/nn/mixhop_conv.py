@@ -24,6 +24,14 @@ class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, len(powers) · out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import MixHopConv
+        >>> data = KarateClub()[0]
+        >>> conv = MixHopConv(34, 16, powers=[0, 1, 2])
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 48])
     """
 
     @property

@@ -103,6 +103,15 @@ class DecoupledGNN(FilterModel):
         `x` `[nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]` give
         `[nodes, out_channels]`. As in `BasicGNN`, `edge_attr`, `batch` and `batch_size` may
         follow. The first is ignored, and the others go to the normalisation.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.nn import DecoupledGNN
+        >>> data = KarateClub()[0]
+        >>> model = DecoupledGNN(34, 64, num_layers=2, out_channels=4, filter=filters.GPR(10))
+        >>> model(data.x, data.edge_index).shape
+        torch.Size([34, 4])
     """
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:
@@ -144,6 +153,15 @@ class ResidualGNN(FilterModel):
     Shapes:
         `x` `[nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]` give
         `[nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.nn import ResidualGNN
+        >>> data = KarateClub()[0]
+        >>> model = ResidualGNN(34, 32, 8, 4, norm="batch_norm", filter=filters.Chebyshev(2))
+        >>> model(data.x, data.edge_index).shape
+        torch.Size([34, 4])
     """
 
     def _build(self, activation: Activation, filter: Filter, options: dict[str, Any]) -> None:

@@ -20,6 +20,14 @@ class PolyConv(FilterConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import PolyConv
+        >>> data = KarateClub()[0]
+        >>> conv = PolyConv(34, 16, degree=2)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     def __init__(self, in_channels: int, out_channels: int, degree: int, **kwargs: Any) -> None:

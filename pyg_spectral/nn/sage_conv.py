@@ -27,6 +27,14 @@ class SAGEConv(NeighbourLayer, pyg.SAGEConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, or a pair for sources and targets, and `edge_index`
         `[2, edges]` give `[..., targets, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import SAGEConv
+        >>> data = KarateClub()[0]
+        >>> conv = SAGEConv(34, 16)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     message_and_aggregate = pyg.SAGEConv.message_and_aggregate

@@ -20,6 +20,14 @@ class SGConv(SmoothingLayer, pyg.SGConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import SGConv
+        >>> data = KarateClub()[0]
+        >>> conv = SGConv(34, 16, K=2)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     _cache = CACHED_POWER

@@ -25,6 +25,12 @@ def dropout(x: Adj, p: float = 0.5, training: bool = True) -> Adj:
 
     Shapes:
         The result has the shape and format of `x`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral.nn import dropout
+        >>> dropout(torch.eye(100).to_sparse(), p=0.5).to_dense().unique()
+        tensor([0., 2.])
     """
     if not 0 <= p <= 1:
         raise ValueError(f"'p' is a probability, but is {p}.")

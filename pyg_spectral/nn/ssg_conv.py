@@ -18,6 +18,14 @@ class SSGConv(SmoothingLayer, pyg.SSGConv):
     Shapes:
         `x` `[..., nodes, in_channels]`, `edge_index` `[2, edges]` and `edge_weight`
         `[edges]` give `[..., nodes, out_channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.nn import SSGConv
+        >>> data = KarateClub()[0]
+        >>> conv = SSGConv(34, 16, alpha=0.1, K=4)
+        >>> conv(data.x, data.edge_index).shape
+        torch.Size([34, 16])
     """
 
     _cache = CACHED_MEAN

@@ -43,6 +43,16 @@ class StableChebConv(PolynomialLayer):
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]` give
         `[..., nodes, channels]`. `weight` is `[K, channels, channels]`.
+
+    Examples:
+        >>> import torch
+        >>> from pyg_spectral.nn import StableChebConv
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> convs, x = [StableChebConv(16, K=4) for _ in range(10)], torch.randn(3, 16)
+        >>> for conv in convs:
+        ...     x = conv(x, path)
+        >>> x.shape
+        torch.Size([3, 16])
     """
 
     def __init__(

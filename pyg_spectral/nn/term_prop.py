@@ -29,6 +29,15 @@ class TermProp(Approximating):
 
     Shapes:
         `terms` `[rows, terms, channels]` gives `[rows, bank · channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.nn import TermProp
+        >>> from pyg_spectral.transforms import AddChebyshevTerms
+        >>> data = AddChebyshevTerms(10)(KarateClub()[0])
+        >>> TermProp(filters.GPR(10))(data.terms[:8]).shape
+        torch.Size([8, 34])
     """
 
     def __init__(

@@ -46,6 +46,12 @@ class AddChebyshevTerms(GraphTransform):
     Shapes:
         `data.x` `[nodes, features]` gives `data.terms` `[nodes, degree + 1, features]`: a
         tensor, or with `path` a `StoredTerms`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.transforms import AddChebyshevTerms
+        >>> AddChebyshevTerms(10)(KarateClub()[0]).terms.shape
+        torch.Size([34, 11, 34])
     """
 
     def __init__(

@@ -26,6 +26,14 @@ class AddEigenbasis(GraphTransform):
     Shapes:
         `data.eigenbasis` is a dictionary of tensors. It holds $U$, `[nodes, modes]`, as one
         block for each connected component.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import Eigenbasis
+        >>> from pyg_spectral.transforms import AddEigenbasis
+        >>> data = KarateClub(transform=AddEigenbasis(k=8))[0]
+        >>> Eigenbasis.from_data(data)
+        Eigenbasis(num_nodes=34, num_modes=9)
     """
 
     def __init__(

@@ -26,6 +26,13 @@ class AddFilterDiagonal(AddEigenbasis):
 
     Shapes:
         `data.filter_diagonal` is `[nodes, bank · channels]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral import filters
+        >>> from pyg_spectral.transforms import AddFilterDiagonal
+        >>> AddFilterDiagonal(filters.Heat([0.5, 2, 8]))(KarateClub()[0]).filter_diagonal.shape
+        torch.Size([34, 3])
     """
 
     def __init__(

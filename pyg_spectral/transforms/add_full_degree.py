@@ -19,6 +19,12 @@ class AddFullDegree(GraphTransform):
 
     Shapes:
         `data.full_degree` is `[nodes, 4]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.transforms import AddFullDegree
+        >>> AddFullDegree()(KarateClub()[0]).full_degree[0].tolist()
+        [16.0, 0.0, 0.0, 16.0]
     """
 
     def __init__(self, *, weight_attr: str | None = "edge_weight") -> None:

@@ -30,6 +30,12 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
     Shapes:
         `data.laplacian_eigenvector_pe` is `[nodes, k]`. With `attr_name=None` it is appended to
         `data.x`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.transforms import AddLaplacianEigenvectorPE
+        >>> AddLaplacianEigenvectorPE(8)(KarateClub()[0]).laplacian_eigenvector_pe.shape
+        torch.Size([34, 8])
     """
 
     weight_attr = "edge_weight"

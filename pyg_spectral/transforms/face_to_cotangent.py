@@ -22,6 +22,14 @@ class FaceToCotangent(GraphTransform):
     Shapes:
         `data.pos` `[nodes, 2 or 3]` and `data.face` `[3, triangles]` give `data.edge_index`
         `[2, edges]`, `data.edge_weight` `[edges]` and `data.lumped_mass` `[nodes]`.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from pyg_spectral.transforms import FaceToCotangent
+        >>> corners = torch.tensor([[0.0, 0, 0], [3, 0, 0], [0, 2, 0]])
+        >>> FaceToCotangent()(Data(pos=corners, face=torch.tensor([[0], [1], [2]]))).lumped_mass
+        tensor([1., 1., 1.])
     """
 
     def forward(self, data: Data) -> Data:

@@ -35,6 +35,12 @@ class LambdaMax(GraphTransform):
 
     Shapes:
         `data.lambda_max` is a number, which a loader batches into `[graphs]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.transforms import LambdaMax
+        >>> round(LambdaMax()(KarateClub()[0]).lambda_max, 3)
+        1.715
     """
 
     def __init__(

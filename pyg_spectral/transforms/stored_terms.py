@@ -213,6 +213,13 @@ class StoredTerms(Tensor):
     Shapes:
         It is `[nodes, degree + 1, features]`, and an index of `[rows]` gives a plain tensor of
         `[rows, degree + 1, features]`.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_spectral.transforms import AddChebyshevTerms
+        >>> terms = AddChebyshevTerms(10, path="terms")(KarateClub()[0]).terms
+        >>> terms[:8].shape  # only these rows are read
+        torch.Size([8, 11, 34])
     """
 
     __torch_function__ = no_torch_function  # type: ignore[assignment]

@@ -1,4 +1,6 @@
-"""PyG's layers inside the models that the task examples train, so that all else is equal."""
+"""Other layers inside the models that the task examples train, so that all else is equal."""
+
+from collections.abc import Callable
 
 import torch
 import torch_geometric.nn as pyg
@@ -31,8 +33,24 @@ class GCN(torch.nn.Module):
         return self.conv2(dropout(x, self.rate, self.training), edge_index)
 
 
-class ResidualGCN(ResidualGNN):
+class Residual(ResidualGNN):
+    """`ResidualGNN` around any layer, which `conv(in_channels, out_channels)` builds."""
+
+    def __init__(self, *args, **kwargs) -> None:
+        super().__init__(*args, filter=UNUSED, **kwargs)
+
     def init_conv(
-        self, in_channels: int, out_channels: int, filter: filters.Filter, **kwargs
+        self, in_channels: int, out_channels: int, filter: filters.Filter, conv: Callable
     ) -> torch.nn.Module:
-        return pyg.GCNConv(in_channels, out_channels, cached=True, **kwargs)
+        return conv(in_channels, out_channels)
+
+
+class Unweighted(torch.nn.Module):
+    """A layer whose `forward` has no place for the weights that `ResidualGNN` passes on."""
+
+    def __init__(self, conv: torch.nn.Module) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x: Tensor, graph: object, edge_weight: None) -> Tensor:
+        return self.conv(x, graph)

@@ -26,6 +26,7 @@ SHORT = [
 ]
 CANDIDATES = {
     "Cora": [
+        *SHORT,
         HEAVY | {"epochs": 400, "weight_decay": 1e-3},
         HEAVY | {"epochs": 600, "weight_decay": 3e-4, "input_dropout": 0.9},
         HEAVY | {"epochs": 800},
@@ -56,9 +57,7 @@ def run(name: str, data: Data, x: Tensor, settings: Settings, seed: int) -> Scor
     return fit_nodes(build(name, data, settings), (x, data.edge_index), data, None, settings)
 
 
-parser = task_parser(__doc__, CANDIDATES, runs=10)
-parser.add_argument("--models", nargs="+", choices=BASES + BASELINES, default=BASES + BASELINES)
-args = parser.parse_args()
+args = task_parser(__doc__, CANDIDATES, runs=10, models=BASES + BASELINES).parse_args()
 rows, winners = [[name] for name in args.models], []
 for dataset in args.datasets:
     data = planetoid(dataset, args.root)

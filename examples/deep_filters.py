@@ -5,13 +5,14 @@ from functools import partial
 import torch
 from torch_geometric.data import Data
 from torch_geometric.datasets import HeterophilousGraphDataset
+from torch_geometric.nn import GCNConv
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.typing import WITH_TORCH_SPARSE
 
 from pyg_spectral import filters
 from pyg_spectral.nn import ResidualGNN
 
-from baselines import UNUSED, ResidualGCN
+from baselines import Residual
 from common import print_table
 from study import Score, Settings, evaluate, fit_nodes, roc_auc, summary, task_parser
 
@@ -19,10 +20,13 @@ MINESWEEPER = {"hidden": 32, "lr": 0.02, "epochs": 800, "weight_decay": 3e-4, "l
 TOLOKERS = {"hidden": 32, "lr": 0.02, "weight_decay": 1e-4, "loops": True}
 CANDIDATES = {
     "Minesweeper": [
+        MINESWEEPER | {"layers": 12, "dropout": 0.2, "lr": 0.03, "epochs": 1000, "loops": True},
+        MINESWEEPER | {"layers": 14, "dropout": 0.2, "loops": True},
         MINESWEEPER | {"layers": 14, "dropout": 0.4},
         MINESWEEPER | {"layers": 26, "dropout": 0.3},
     ],
     "Tolokers": [
+        TOLOKERS | {"layers": 4, "dropout": 0.2, "epochs": 500, "weight_decay": 0.0},
         TOLOKERS | {"layers": 4, "dropout": 0.4, "epochs": 500},
         TOLOKERS | {"layers": 8, "dropout": 0.3, "epochs": 400},
     ],
@@ -33,7 +37,8 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     sizes = data.num_features, settings["hidden"], settings["layers"], 2, settings["dropout"]
     loops = settings["loops"]
     if name == "PyG GCNConv":
-        model = ResidualGCN(*sizes, norm="batch_norm", filter=UNUSED, add_self_loops=loops)
+        conv = partial(GCNConv, cached=True, add_self_loops=loops)
+        model = Residual(*sizes, norm="batch_norm", conv=conv)
         return fit_nodes(
             model, (data.x, getattr(data, "adj_t", data.edge_index)), data, split, settings, roc_auc
         )

@@ -15,7 +15,7 @@ from pyg_spectral.transforms import LambdaMax
 
 from baselines import GCN
 from common import print_table
-from study import Score, Settings, evaluate, fit_nodes, summary, task_parser
+from study import Score, Settings, evaluate_splits, fit_nodes, summary, task_parser
 
 CANDIDATES = [
     {"epochs": 100, "lr": lr, "filter_lr": 0.01, "weight_decay": decay}
@@ -51,10 +51,9 @@ for dataset, ax in zip(args.datasets, axes[0], strict=True):
         (Actor(args.root / "actor") if dataset == "Actor" else WebKB(args.root, dataset))[0]
     )
     for row in rows:
-        # One split's validation nodes are another's test nodes, so each is tuned by itself.
-        name, train, scores = f"{dataset}/{row[0]}", partial(run, row[0], data), []
-        for split in range(args.runs):
-            scores += evaluate(f"{name}, split {split}", train, CANDIDATES, args, runs=[split])
+        scores = evaluate_splits(
+            f"{dataset}/{row[0]}", partial(run, row[0], data), CANDIDATES, args
+        )
         row += summary(scores)
         for score in scores if row is rows[0] else ():
             plot.response(score.model.prop, lambda_max=data.lambda_max, ax=ax)

@@ -26,12 +26,18 @@ class Score(NamedTuple):
     model: torch.nn.Module
 
 
-def task_parser(description: str, datasets: Iterable[str], runs: int) -> argparse.ArgumentParser:
-    """`datasets` are those to choose from: none, if the task has only one."""
+Run = Callable[[Settings, int], Score]
+
+
+def task_parser(
+    description: str, datasets: Iterable[str], runs: int, models: Iterable[str] = ()
+) -> argparse.ArgumentParser:
+    """`datasets` and `models` are those to choose from, if there is a choice."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
-    if datasets := list(datasets):
-        parser.add_argument("--datasets", nargs="+", choices=datasets, default=datasets)
+    for option, names in (("--datasets", list(datasets)), ("--models", list(models))):
+        if names:
+            parser.add_argument(option, nargs="+", choices=names, default=names)
     parser.add_argument(
         "--runs", type=int, choices=range(1, 11), default=runs, help="seeds or splits"
     )
@@ -44,35 +50,49 @@ def task_parser(description: str, datasets: Iterable[str], runs: int) -> argpars
 
 def evaluate(
     name: str,
-    run: Callable[[Settings, int], Score],
+    run: Run,
     candidates: list[Settings],
     args: argparse.Namespace,
     tuning_runs: int = 1,
     runs: Sequence[int] | None = None,
+    trial: Run | None = None,
 ) -> list[Score]:
     """`run(settings, number)` for each run, with the settings stored as `dataset/model`.
 
     With `--tune`, the candidate with the best validation score on the first runs is stored.
+    `trial` is a cheaper stand-in for `run` during that search.
     """
     dataset, model = name.split("/")
     path, runs = Path(__file__).parent / "settings" / f"{dataset}.json", runs or range(args.runs)
 
-    def seeded(settings: Settings, number: int) -> Score:
+    def seeded(run: Run, settings: Settings, number: int) -> Score:
         torch.manual_seed(number)
         return run(settings | ({"epochs": args.epochs} if args.epochs else {}), number)
 
-    stored, scores = json.loads(path.read_text()) if path.exists() else {}, []
+    scores = []
     if args.tune:
-        trials = [[seeded(c, number) for number in runs[:tuning_runs]] for c in candidates]
-        means = [statistics.mean(score.validation for score in trial) for trial in trials]
+        trials = [[seeded(trial or run, c, n) for n in runs[:tuning_runs]] for c in candidates]
+        means = [statistics.mean(score.validation for score in tried) for tried in trials]
         print(f"{name}: validation {[round(mean, 2) for mean in means]}", file=sys.stderr)
         best = means.index(max(means))
-        stored[model], scores = candidates[best], trials[best]
+        scores = [] if trial else trials[best]
+        stored = (json.loads(path.read_text()) if path.exists() else {}) | {model: candidates[best]}
         lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items()]
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    scores += [seeded(stored[model], number) for number in runs[len(scores) :]]
-    print(name, *summary(scores), file=sys.stderr)
+    settings = json.loads(path.read_text())[model]
+    scores += [seeded(run, settings, number) for number in runs[len(scores) :]]
+    print(name, *summary(scores, digits=2), file=sys.stderr)
     return scores
+
+
+def evaluate_splits(
+    name: str, run: Run, candidates: list[Settings], args: argparse.Namespace
+) -> list[Score]:
+    """One split's validation nodes are another's test nodes, so each is tuned by itself."""
+    return [
+        evaluate(f"{name}, split {split}", run, candidates, args, runs=[split])[0]
+        for split in range(args.runs)
+    ]
 
 
 def summary(scores: list[Score], digits: int = 1) -> list[str]:

@@ -64,14 +64,14 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
     return Score(-error(model, *validation), -error(model, *test), model)
 
 
-parser = task_parser(__doc__, [], runs=3)
+parser = task_parser(__doc__, [], runs=3, models=LAYERS)
 parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
 edge_index, edge_weight, speeds = los_loop(args.root)
 train, validation, test = map(windows, speeds.tensor_split([len(speeds) * n // 10 for n in (7, 8)]))
 
 rows, seconds = [], {layer: [] for layer in LAYERS}
-for layer in LAYERS:
+for layer in args.models:
     scores = evaluate(f"Los-loop/{layer}", partial(run, layer), CANDIDATES, args)
     errors = [mean_and_spread((-score[part] for score in scores), 3) for part in (0, 1)]
     rows.append([layer, *errors, f"{statistics.median(seconds[layer]):.1f}"])

@@ -1,4 +1,4 @@
-"""Run the CPU benchmarks, print their tables, and write them into the performance page."""
+"""Run the CPU benchmarks, print their tables, and write the first into the performance page."""
 
 import argparse
 import re
@@ -39,8 +39,9 @@ def main() -> None:
     for part in args.parts:
         text = f"{PARTS[part](graphs)}\n\nMeasured on: {machine()}."
         print(text, end="\n\n", flush=True)
-        before, _, after = re.split(f"(?s)<!-- {part} -->(.*)<!-- /{part} -->", PAGE.read_text())
-        PAGE.write_text(f"{before}<!-- {part} -->\n\n{text}\n\n<!-- /{part} -->{after}")
+        if part == "speedups":
+            before, _, after = re.split("<!-- /?speedups -->", PAGE.read_text())
+            PAGE.write_text(f"{before}<!-- speedups -->\n\n{text}\n\n<!-- /speedups -->{after}")
 
 
 if __name__ == "__main__":

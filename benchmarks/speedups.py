@@ -11,6 +11,7 @@ import torch
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
+from benchmarks import drop_ins
 from benchmarks.contenders import (
     SPARSE_PEERS,
     Contenders,
@@ -61,6 +62,10 @@ def drop_in(
         yield contenders, True
 
 
+def sage(graph: Data, x: Tensor, outputs: int, training: bool) -> Contenders:
+    return drop_ins.contenders("SAGEConv", graph, x, outputs, training)
+
+
 def learnable_filters(graph: Data) -> Iterator[tuple[Contenders, bool]]:
     for number, make in enumerate(FAMILIES.values()):
         x = features(graph, (7, 47, 64, 20)[number % 4])
@@ -75,6 +80,7 @@ def rows(widths: tuple = WIDTHS) -> dict[str, Callable[[Data], Iterator[tuple[Co
         "`GCNConv`, training, 256 columns": partial(drop_in, gcn, ((256, 256),), (True,)),
         "`GCNConv`, inference": partial(drop_in, gcn, widths, (None,)),
         "`ChebConv(K=3)`, training": partial(drop_in, partial(cheb, terms=3), widths, mixed),
+        "`SAGEConv`, training": partial(drop_in, sage, widths, mixed),
         "A learnable filter of degree 10, training": learnable_filters,
     }
 
@@ -120,7 +126,7 @@ def report(found: dict[str, dict[str, Cell]], picture: Path) -> str:
     names = list(next(iter(found.values())))
     figure, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
     for number, (row, cells) in enumerate(found.items()):
-        points = [(i + (number - 2) / 8, r) for i, n in enumerate(names) for r in cells[n].best]
+        points = [(i + (number - 2.5) / 9, r) for i, n in enumerate(names) for r in cells[n].best]
         ax.plot(*zip(*points, strict=True), "o", label=row.replace("`", ""), alpha=0.7)
     ax.axhline(1, color="black", linewidth=0.8)
     ax.set_xticks(range(len(names)), names)
@@ -130,15 +136,11 @@ def report(found: dict[str, dict[str, Cell]], picture: Path) -> str:
     ax.legend(loc="upper left", fontsize="small")
     figure.savefig(picture, dpi=100)
 
-    text = [f"![PyG's best time over ours]({picture.parent.name}/{picture.name})"]
-    for title, kind in (
-        ("Against PyG at its best", "best"),
-        ("Against PyG as it comes", "default"),
-    ):
-        lines = [[row, *(_mean(getattr(c[n], kind)) for n in names)] for row, c in found.items()]
-        text.append(table([title, *names], [line for line in lines if set(line[1:]) != {"–"}]))
-    return "\n\n".join(text)
+    lines = [[row, *(_both(cells[name]) for name in names)] for row, cells in found.items()]
+    image = f"![PyG's best time over ours]({picture.parent.name}/{picture.name})"
+    return f"{image}\n\n{table(['Speed-up', *names], lines)}"
 
 
-def _mean(ratios: list[float]) -> str:
-    return f"{geometric_mean(ratios):.1f}×" if ratios else "–"
+def _both(cell: Cell) -> str:
+    default = f" ({geometric_mean(cell.default):.1f})" if cell.default else ""
+    return f"{geometric_mean(cell.best):.1f}×{default}"

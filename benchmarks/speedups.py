@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 

@@ -52,7 +52,7 @@ class StableChebNet(torch.nn.Module):
         super().__init__()
         self.encoder = torch.nn.Linear(2, HIDDEN)
         self.convs = torch.nn.ModuleList(
-            nn.StableChebConv(HIDDEN, hops + 1, epsilon=epsilon) for _ in range(layers)
+            nn.StableChebConv(HIDDEN, K=hops + 1, epsilon=epsilon) for _ in range(layers)
         )
 
     def forward(self, x: Tensor, graph: Graph) -> Tensor:

@@ -67,6 +67,8 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
 parser = task_parser(__doc__, [], runs=3, models=LAYERS)
 parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
+if args.tune and args.windows:
+    parser.error("--tune is not allowed with --windows")
 edge_index, edge_weight, speeds = los_loop(args.root)
 train, validation, test = map(windows, speeds.tensor_split([len(speeds) * n // 10 for n in (7, 8)]))
 

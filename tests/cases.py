@@ -149,7 +149,7 @@ LAYERS = {
     "PolyConv": with_options(PolyConv, 2),
     "FilterProp": Case(lambda i, o, **kwargs: FilterProp(filters.Chebyshev(3), **kwargs)),
     "FourierConv": in_basis(lambda c: filters.Free(4)),
-    "StableChebConv": composite(Case(lambda i, o, **kwargs: nn.StableChebConv(i, 4, **kwargs))),
+    "StableChebConv": composite(Case(lambda i, o, **kwargs: nn.StableChebConv(i, K=4, **kwargs))),
     "APPNP": composite(without_sizes(nn.APPNP, 3, 0.2)),
     "SGConv": composite(with_options(nn.SGConv, 2)),
     "SSGConv": composite(with_options(nn.SSGConv, 0.2, 2)),

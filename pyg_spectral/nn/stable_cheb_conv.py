@@ -27,14 +27,17 @@ class StableChebConv(PolynomialLayer):
     + b\big)\Big)$$
 
     $L$ is the sym-normalised Laplacian without loops. On an undirected graph, the antisymmetric
-    weights turn the features without shrinking them, so that a signal survives many layers.
-    The layer keeps the width of `x`: put a linear map before the first one.
+    weights make the step a rotation of the features, to first order in $\epsilon$. That helps a
+    signal to survive many layers. A directed graph has no such property, and its degrees are
+    summed at the receiving end as in `normalize`, which differs from `ChebConv`.
+
+    The layer keeps the width of `x`, so put a linear map before the first one.
 
     Args:
         channels: The size of each input and output.
         K: The number of terms. The layer reaches `K - 1` hops.
         epsilon: The size of the step.
-        gamma: The damping, which offsets the growth that a finite step causes.
+        gamma: The damping. It enters every term, as in the paper, so not every mode shrinks.
         act: The nonlinearity $\sigma$, by name or as a callable, or `None`.
         act_kwargs: Its arguments.
         bias: Whether to add a learned bias.
@@ -58,8 +61,8 @@ class StableChebConv(PolynomialLayer):
     def __init__(
         self,
         channels: int,
-        K: int,
         *,
+        K: int,
         epsilon: float = 0.5,
         gamma: float = 0.01,
         act: str | Callable | None = "tanh",
@@ -97,6 +100,11 @@ class StableChebConv(PolynomialLayer):
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x, weight = densified(read_features(x, self.node_dim)), self.weight
+        if not torch.jit.is_tracing() and x.size(-1) != self.channels:
+            raise ValueError(
+                f"'x' has {x.size(-1)} features, but the layer takes {self.channels}, and keeps "
+                f"that width. Put a torch.nn.Linear({x.size(-1)}, {self.channels}) before it."
+            )
         check_weight(weight[0], x)
         eye = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)
         matrices = torch.sub(weight.mT - weight, eye, alpha=self.gamma)  # as [K, outputs, inputs]

@@ -21,7 +21,7 @@ CASES = {
 # Without their nonlinearities, these are affine as the others are.
 CASES["ARMAConv"] = Case(lambda i, o: nn.ARMAConv(i, o, 2, 2, act=None))
 CASES["GINConv"] = Case(lambda i, o: nn.GINConv(torch.nn.Identity(), 0.3), takes_weights=False)
-CASES["StableChebConv"] = Case(lambda i, o: nn.StableChebConv(i, 4, act=None))
+CASES["StableChebConv"] = Case(lambda i, o: nn.StableChebConv(i, K=4, act=None))
 del CASES["LabelPropagation"]
 
 

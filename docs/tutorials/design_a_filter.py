@@ -17,6 +17,7 @@ from pyg_spectral import Eigenbasis, filters, plot
 from pyg_spectral.nn import FilterProp
 
 torch.manual_seed(0)
+torch.set_num_threads(1)  # on so small a graph, more threads only wait for each other
 pos = torch.rand(800, 2)
 neighbours = torch.cdist(pos, pos).topk(11, largest=False).indices[:, 1:]
 edge_index = to_undirected(
@@ -100,8 +101,8 @@ for name, layer in layers.items():
 plt.show()
 
 # %% [markdown]
-# Both learned filters have found the band. This graph has no frequency above 1.3, so the waves of
-# the polynomial beyond that do no harm.
+# Both learned filters have found the band. This graph has no frequency above 1.3, so it does not
+# matter what the polynomial does beyond that.
 #
 # Here is what each filter does to a signal that it has not seen. The titles give the mean squared
 # error over all the test signals.

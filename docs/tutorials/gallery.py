@@ -27,8 +27,8 @@ def gallery(title_of_each, columns=4):
 # %% [markdown]
 # ## Filters with a fixed shape
 #
-# These have a few numbers that you set, or that they learn with `learnable=True`. A list of numbers
-# gives one curve for each channel.
+# `Heat`, `PPR`, `Tikhonov` and `BandPass` have a few numbers that you set, or that they learn with
+# `learnable=True`. Given a list of numbers, they have one curve for each channel.
 
 # %%
 low, high = filters.BandPass(high=1.0, softness=0.1), filters.BandPass(low=1.0, softness=0.1)

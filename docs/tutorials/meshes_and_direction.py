@@ -20,6 +20,7 @@ from pyg_spectral.nn import FilterProp, ResidualGNN
 from pyg_spectral.transforms import AddEigenbasis, FaceToCotangent
 
 torch.manual_seed(0)
+torch.set_num_threads(1)  # on so small a graph, more threads only wait for each other
 rings, sides = 60, 24
 node = torch.arange(rings * sides).view(rings, sides)
 around, across = (2 * torch.pi * part for part in (node // sides / rings, node % sides / sides))
@@ -78,8 +79,9 @@ for ax, q in zip(axes, (0.0, 1 / 3), strict=True):
 plt.show()
 
 # %% [markdown]
-# A model takes `q` in the same way, and still returns real numbers. Its input here is the known
-# labels. In each training step we hide half of them, and ask the model for those.
+# You rarely know the charge that fits a graph so well, but a model can work with the usual 0.25. It
+# takes `q` in the same way, and still returns real numbers. Its input here is the known labels. In
+# each training step we hide half of them, and ask the model for those.
 
 # %%
 labels = torch.nn.functional.one_hot(y).float()

@@ -61,17 +61,17 @@ errors["Sample, true degrees"] = conv(data.x[nodes], sample)[seeds] - whole[batc
 
 # %% [markdown]
 # With one of PyG's loaders, `convert` does that for you, and the training loop stays as it is. PyG
-# needs pyg-lib or torch-sparse for its `NeighborLoader`, so this tutorial does not run these lines:
+# needs pyg-lib or torch-sparse for its `NeighborLoader`, so this tutorial does not run this line:
 #
 # ```python
-# loader = convert(NeighborLoader(data, [-1, -1], batch_size=1024), model=convert(model))
+# loader = convert(NeighborLoader(data, num_neighbors=[-1], batch_size=64), model=conv)
 # ```
 #
 # ## Spread the nodes over processes
 #
-# This suits any model, at any degree. Each process holds the whole graph, but only its share of
-# the features. You pass the features as a `DTensor`, which is torch's type for a tensor that is
-# split between processes, and the layers exchange what they need.
+# This suits a model that filters in every layer, at any degree. Each process holds the whole graph,
+# but only its share of the features. You pass the features as a `DTensor`, which is torch's type
+# for a tensor that is split between processes, and the layers exchange what they need.
 
 # %%
 model = ResidualGNN(16, 32, num_layers=2, out_channels=4, filter=filters.GPR(5))

@@ -216,10 +216,10 @@ class StoredTerms(Tensor):
 
     Examples:
         >>> from torch_geometric.datasets import KarateClub
-        >>> from pyg_spectral.transforms import AddChebyshevTerms
+        >>> from pyg_spectral.transforms import AddChebyshevTerms, StoredTerms
         >>> terms = AddChebyshevTerms(10, path="terms")(KarateClub()[0]).terms
-        >>> terms[:8].shape  # only these rows are read
-        torch.Size([8, 11, 34])
+        >>> isinstance(terms, StoredTerms), terms[:8].shape  # only these rows are read
+        (True, torch.Size([8, 11, 34]))
     """
 
     __torch_function__ = no_torch_function  # type: ignore[assignment]

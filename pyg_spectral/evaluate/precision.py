@@ -152,6 +152,7 @@ def _check_on_probe(source: Source, expansion: Expansion) -> None:
     """Refuse a polynomial whose result, in float64, changes when it is rounded otherwise."""
     exact = expansion.as_bank().detach().double().flatten(1).repeat(1, 2)[:, None]
     signal, multiply = source.probe(exact.size(2))
+    exact = exact.to(signal.device)  # a fixed filter may have stayed on the host
     noise = (2 * scrambled(exact.numel(), exact.device) - 1).view(exact.shape)
     noise = noise * exact.abs().amax(0) * (expansion.converted * _CONVERSION)
     nudged = [(a * (1 + 2.0**-52), b, c) for a, b, c in expansion.recurrence]

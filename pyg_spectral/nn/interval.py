@@ -12,6 +12,7 @@ from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable, is_recording
 
+_TOO_LOW = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
 _NEGATIVE = "Negative weights or entries can give negative eigenvalues, where no series holds"
 _FOR_NEGATIVE = (
     "For a mesh, pass Graph.from_data(mesh). Otherwise pass signed=True, or use FourierConv."
@@ -53,9 +54,8 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
         return usual
     low, high, diagonal = matrix.bounds()
     if given is not None:
-        message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
-        if matrix.violates(diagonal > given * (1 + ROUNDING), message):
-            raise ValueError(f"{message}. {_advice(filter, high)}")
+        if matrix.violates(diagonal > given * (1 + ROUNDING), _TOO_LOW):
+            raise ValueError(f"{_TOO_LOW}. {_advice(filter, high)}")
         return given
     if filter.lives_on_interval or (limit < math.inf and not is_known(high)):
         message = f"The filter lives on [0, {usual:g}], which this Laplacian's spectrum may leave"
@@ -98,10 +98,9 @@ def check_series_holds(filter: Filter, matrix: GraphMatrix, degree: int) -> None
         return
     # An eigenvalue that four times the degree does not bring out cannot harm the series.
     growth = matrix.affine(2 / end, -1.0).growth(4 * degree + 16)
-    message = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
     room = 2 if matrix.edges.full_degree is None else 10  # a sample's rim is not symmetric
-    if matrix.violates(growth > room * matrix.skew(), message):
-        raise ValueError(f"{message}. {_advice(filter, high)}")
+    if matrix.violates(growth > room * matrix.skew(), _TOO_LOW):
+        raise ValueError(f"{_TOO_LOW}. {_advice(filter, high)}")
 
 
 def is_known(number: Number) -> bool:

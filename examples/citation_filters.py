@@ -12,7 +12,7 @@ from pyg_spectral.nn import DecoupledGNN
 
 from baselines import APPNP, GCN, UNUSED
 from common import planetoid, print_table
-from study import Score, Settings, evaluate, fit_nodes, summary, task_parser
+from study import Score, Settings, TaskParser, evaluate, fit_nodes, summary
 
 BASES = "Monomial", "GPR", "Chebyshev", "ChebyshevInterpolant", "Bernstein", "Jacobi", "Spline"
 BASELINES = "PyG GCNConv", "PyG APPNP"
@@ -57,7 +57,7 @@ def run(name: str, data: Data, x: Tensor, settings: Settings, seed: int) -> Scor
     return fit_nodes(build(name, data, settings), (x, data.edge_index), data, None, settings)
 
 
-args = task_parser(__doc__, CANDIDATES, runs=10, models=BASES + BASELINES).parse_args()
+args = TaskParser(__doc__, CANDIDATES, runs=10, models=BASES + BASELINES).parse_args()
 rows, winners = [[name] for name in args.models], []
 for dataset in args.datasets:
     data = planetoid(dataset, args.root)

@@ -14,7 +14,7 @@ from pyg_spectral.nn import ResidualGNN
 
 from baselines import Residual
 from common import print_table
-from study import Score, Settings, evaluate, fit_nodes, roc_auc, summary, task_parser
+from study import Score, Settings, TaskParser, evaluate, fit_nodes, roc_auc, summary
 
 MINESWEEPER = {"hidden": 32, "lr": 0.02, "epochs": 800, "weight_decay": 3e-4, "loops": False}
 TOLOKERS = {"hidden": 32, "lr": 0.02, "weight_decay": 1e-4, "loops": True}
@@ -49,7 +49,7 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
 
 
 torch.set_flush_denormal(True)  # weight decay makes many, and they are slow
-args = task_parser(__doc__, CANDIDATES, runs=3).parse_args()
+args = TaskParser(__doc__, CANDIDATES, runs=3).parse_args()
 rows = [["ResidualGNN"], ["PyG GCNConv"]]
 for dataset in args.datasets:
     data = HeterophilousGraphDataset(args.root, dataset)[0]

@@ -15,7 +15,7 @@ from pyg_spectral.nn import ResidualGNN
 
 from baselines import Residual, Unweighted
 from common import existing, print_table
-from study import Score, Settings, evaluate_splits, fit_nodes, summary, task_parser
+from study import Score, Settings, TaskParser, evaluate_splits, fit_nodes, summary
 
 EPOCHS = {"Telegram": 200, "Chameleon": 60, "Squirrel": 60}
 SHARED = [
@@ -31,6 +31,7 @@ OWN = {
     "PyG GCNConv, one way": [{"edges": way, "loops": True} for way in ("given", "reversed")],
     "PyG DirGNNConv": [{"inner": "GCNConv"}, {"inner": "SAGEConv"}],
 }
+ORIENTATIONS = {"given": torch.clone, "reversed": torch.flipud, "both": to_undirected}
 
 
 def telegram(root: Path) -> Data:
@@ -72,12 +73,11 @@ def run(data: Data, settings: Settings, split: int) -> Score:
         model = ResidualGNN(*sizes, norm=norm, filter=filter, q=settings["q"])
     else:
         model = Residual(*sizes, norm=norm, conv=partial(pyg_layer, settings))
-    given = data.edge_index
-    edges = {"given": given, "reversed": given.flip(0), "both": to_undirected(given)}
-    return fit_nodes(model, (data.x, edges[settings.get("edges", "given")]), data, split, settings)
+    edge_index = ORIENTATIONS[settings.get("edges", "given")](data.edge_index)
+    return fit_nodes(model, (data.x, edge_index), data, split, settings)
 
 
-args = task_parser(__doc__, EPOCHS, runs=10, models=OWN).parse_args()
+args = TaskParser(__doc__, EPOCHS, runs=10, models=OWN).parse_args()
 rows = [[name] for name in args.models]
 for dataset in args.datasets:
     data = telegram(args.root) if dataset == "Telegram" else wikipedia(args.root, dataset)

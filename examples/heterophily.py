@@ -15,7 +15,7 @@ from pyg_spectral.transforms import LambdaMax
 
 from baselines import GCN
 from common import print_table
-from study import Score, Settings, evaluate_splits, fit_nodes, summary, task_parser
+from study import Score, Settings, TaskParser, evaluate_splits, fit_nodes, summary
 
 CANDIDATES = [
     {"epochs": 100, "lr": lr, "filter_lr": 0.01, "weight_decay": decay}
@@ -38,7 +38,7 @@ def run(name: str, data: Data, settings: Settings, split: int) -> Score:
     return fit_nodes(model, (data.x.to_sparse_csr(), data.edge_index), data, split, settings)
 
 
-parser = task_parser(__doc__, ["Actor", "Wisconsin"], runs=10)
+parser = TaskParser(__doc__, ["Actor", "Wisconsin"], runs=10)
 parser.add_argument("--out", type=Path, default="runs", help="the folder for the picture")
 args = parser.parse_args()
 transform = Compose([ToUndirected(), NormalizeFeatures(), LambdaMax(self_loops=1.0)])

@@ -4,6 +4,7 @@ import copy
 import math
 import statistics
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from pyg_spectral.transforms import AddEigenbasis
 from baselines import Residual, Unweighted
 from common import mean_and_spread, print_table
 from graph_properties import PARTS, generate
-from study import Score, Settings, evaluate, task_parser
+from study import Score, Settings, TaskParser, evaluate
 
 HIDDEN, BATCH_SIZE, CHECKS = 40, 32, 20
 
@@ -142,16 +143,22 @@ def fit(
         validation = -log_errors(model, parts["validation"]).mean().item()
         if best is None or validation >= best.validation:
             best = Score(validation, math.nan, copy.deepcopy(model))
-    best.model.epochs, best.model.seconds = steps / len(train), time.process_time() - start
-    return best._replace(test=-log_errors(best.model, parts["test"]).mean().item())
+    spent = (time.process_time() - start) / 60, steps / len(train)
+    errors = log_errors(best.model, parts["test"])
+    return best._replace(test=-errors.mean().item(), details=(*errors.tolist(), *spent))
 
 
-parser = task_parser(__doc__, [], runs=3, models=CANDIDATES)
-parser.add_argument("--minutes", type=float, default=10, help="of CPU time, for each run")
-parser.add_argument("--share", type=float, default=1, help="of the graphs, for a quick run")
+def errors_of_the_mean(graphs: dict[str, list[Data]]) -> Iterator[str]:
+    for target in ("distance", "diameter"):
+        mean = torch.cat([graph[target] for graph in graphs["train"]]).mean()
+        errors = [(graph[target] - mean).square().mean() for graph in graphs["test"]]
+        yield f"{torch.stack(errors).mean().log10():.2f}"
+
+
+parser = TaskParser(__doc__, [], runs=3, models=CANDIDATES)
+parser.add_shortening("--minutes", type=float, default=10, help="of CPU time, for each run")
+parser.add_shortening("--share", type=float, default=1, help="of the graphs, for a quick run")
 args = parser.parse_args()
-if args.tune and (args.minutes, args.share) != (10, 1):
-    parser.error("--tune is not allowed with a shortened run, which would replace the settings")
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)
 graphs, rows = {part: generate(part, args.share) for part in PARTS}, []
@@ -163,15 +170,15 @@ for name in args.models:
         partial(fit, name, fifth, args.minutes / 10),
     )
     scores = evaluate(f"GraphProperties/{name}", run, CANDIDATES[name], args, trial=trial)
-    models = [score.model for score in scores]
-    errors = torch.stack([log_errors(model, parts["test"]) for model in models])
+    *errors, minutes, epochs = zip(*(score.details for score in scores), strict=True)
     rows.append(
         [
             name,
-            *(mean_and_spread(column.tolist(), 2) for column in errors.T),
-            f"{sum(p.numel() for p in models[0].parameters()):,}",
-            f"{statistics.mean(model.seconds for model in models) / 60:.1f}",
-            f"{statistics.mean(model.epochs for model in models):.0f}",
+            *(mean_and_spread(column, 2) for column in errors),
+            f"{sum(p.numel() for p in scores[0].model.parameters()):,}",
+            f"{statistics.mean(minutes):.1f}",
+            f"{statistics.mean(epochs):.0f}",
         ]
     )
+rows.append(["The training mean", *errors_of_the_mean(graphs), "", "", ""])
 print_table(["Model", "Distance", "Diameter", "Parameters", "Minutes", "Epochs"], rows)

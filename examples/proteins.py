@@ -15,7 +15,7 @@ from pyg_spectral import Eigenbasis, filters, nn
 from pyg_spectral.transforms import AddEigenbasis
 
 from common import print_table
-from study import Score, Settings, accuracy, evaluate, summary, task_parser
+from study import Score, Settings, TaskParser, accuracy, evaluate, summary
 
 LAYERS = {
     "FourierConv": lambda i, o: nn.FourierConv(i, o, filters.Spline(channels=o)),
@@ -63,7 +63,7 @@ def run(layer: str, settings: Settings, fold: int) -> Score:
     return best
 
 
-args = task_parser(__doc__, [], runs=10).parse_args()
+args = TaskParser(__doc__, [], runs=10).parse_args()
 dataset = TUDataset(args.root, "PROTEINS", transform=AddEigenbasis(k=32))
 splits = StratifiedKFold(10, shuffle=True, random_state=0).split(dataset.y, dataset.y)
 folds = [list(dataset[held_out]) for _, held_out in splits]

@@ -24,28 +24,40 @@ class Score(NamedTuple):
     validation: float
     test: float
     model: torch.nn.Module
+    details: tuple[float, ...] = ()  # further figures, for the task's own table
 
 
 Run = Callable[[Settings, int], Score]
 
 
-def task_parser(
-    description: str, datasets: Iterable[str], runs: int, models: Iterable[str] = ()
-) -> argparse.ArgumentParser:
-    """`datasets` and `models` are those to choose from, if there is a choice."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
-    for option, names in (("--datasets", list(datasets)), ("--models", list(models))):
-        if names:
-            parser.add_argument(option, nargs="+", choices=names, default=names)
-    parser.add_argument(
-        "--runs", type=int, choices=range(1, 11), default=runs, help="seeds or splits"
-    )
-    # Settings chosen in a shortened run must not replace the stored ones.
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--epochs", type=int, help="instead of the stored number")
-    mode.add_argument("--tune", action="store_true", help="choose and store the settings anew")
-    return parser
+class TaskParser(argparse.ArgumentParser):
+    """The options of every task. `datasets` and `models` are those to choose from, if any."""
+
+    def __init__(
+        self, description: str, datasets: Iterable[str], runs: int, models: Iterable[str] = ()
+    ) -> None:
+        super().__init__(description=description)
+        self.shortenings: list[argparse.Action] = []
+        self.add_argument("--root", type=Path, default="data", help="a writable folder of datasets")
+        for option, names in (("--datasets", list(datasets)), ("--models", list(models))):
+            if names:
+                self.add_argument(option, nargs="+", choices=names, default=names)
+        self.add_argument(
+            "--runs", type=int, choices=range(1, 11), default=runs, help="seeds or splits"
+        )
+        self.add_argument("--tune", action="store_true", help="choose and store the settings anew")
+        self.add_shortening("--epochs", type=int, help="instead of the stored number")
+
+    def add_shortening(self, option: str, **how: object) -> None:
+        """An option for a quick run, whose choice of settings must not replace the stored one."""
+        self.shortenings.append(self.add_argument(option, **how))
+
+    def parse_args(self) -> argparse.Namespace:
+        args = super().parse_args()
+        for action in self.shortenings:
+            if args.tune and getattr(args, action.dest) != action.default:
+                self.error(f"--tune is not allowed with --{action.dest}")
+        return args
 
 
 def evaluate(

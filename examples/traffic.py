@@ -12,7 +12,7 @@ from torch import Tensor
 from pyg_spectral import nn
 
 from common import los_loop, mean_and_spread, print_table
-from study import Score, Settings, evaluate, task_parser
+from study import Score, Settings, TaskParser, evaluate
 
 HISTORY, HORIZON = 12, 3  # in steps of five minutes
 LAYERS = {
@@ -60,22 +60,20 @@ def run(layer: str, settings: Settings, seed: int) -> Score:
         F.l1_loss(model(train[0][batch]), train[1][batch]).backward()
         optimizer.step()
         schedule.step()
-    seconds[layer].append(time.perf_counter() - start)
-    return Score(-error(model, *validation), -error(model, *test), model)
+    seconds = time.perf_counter() - start
+    return Score(-error(model, *validation), -error(model, *test), model, (seconds,))
 
 
-parser = task_parser(__doc__, [], runs=3, models=LAYERS)
-parser.add_argument("--windows", type=int, help="use only so many of each part, for a quick run")
+parser = TaskParser(__doc__, [], runs=3, models=LAYERS)
+parser.add_shortening("--windows", type=int, help="use only so many of each part, for a quick run")
 args = parser.parse_args()
-if args.tune and args.windows:
-    parser.error("--tune is not allowed with --windows")
 edge_index, edge_weight, speeds = los_loop(args.root)
 train, validation, test = map(windows, speeds.tensor_split([len(speeds) * n // 10 for n in (7, 8)]))
 
-rows, seconds = [], {layer: [] for layer in LAYERS}
+rows = []
 for layer in args.models:
     scores = evaluate(f"Los-loop/{layer}", partial(run, layer), CANDIDATES, args)
     errors = [mean_and_spread((-score[part] for score in scores), 3) for part in (0, 1)]
-    rows.append([layer, *errors, f"{statistics.median(seconds[layer]):.1f}"])
+    rows.append([layer, *errors, f"{statistics.median(score.details[0] for score in scores):.1f}"])
 rows.append(["Last value", *(f"{F.l1_loss(h[:, -1], f):.3f}" for h, f in (validation, test)), ""])
 print_table(["Model", "Validation MAE, mph", "Test MAE, mph", "Seconds to train"], rows)

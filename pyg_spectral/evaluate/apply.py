@@ -1,6 +1,5 @@
 """`apply`: the one evaluator."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
@@ -45,12 +44,9 @@ def apply(
     if weight is None:
         return _biased(operator, _with_numbers(operator, expansion, x), bias, x)
     if isinstance(weight, (list, Tensor)):
-        matrices = weight if isinstance(weight, Tensor) else _stacked(weight, x)
-        if operator.linear and matrices is not None:
+        if operator.linear and (matrices := _stacked(weight, x)) is not None:
             return _biased(operator, _with_matrices(operator, expansion, x, matrices), bias, x)
-        linear_map: Callable = multiply if isinstance(weight, Tensor) else transform
-        maps = [partial(linear_map, part, dtype=dtype) for part in weight]
-        return finish(_term_by_term(operator, expansion, x, maps), bias, dtype)
+        return finish(_term_by_term(operator, expansion, x, list(weight)), bias, dtype)
     matrix = _movable(weight, x)
     if operator.linear and matrix is not None:
         return _with_matrix(operator, expansion, x, matrix, bias)
@@ -99,7 +95,9 @@ def _movable(lin: Linear, x: Tensor) -> Tensor | None:
     return None if matrix is None or lin.bias is not None else matrix
 
 
-def _stacked(lins: list[Linear], x: Tensor) -> Tensor | None:
+def _stacked(lins: list[Linear] | Tensor, x: Tensor) -> Tensor | None:
+    if isinstance(lins, Tensor):
+        return lins
     matrices = [m for m in [_movable(lin, x) for lin in lins] if m is not None]
     return torch.stack(matrices) if len(matrices) == len(lins) else None
 
@@ -176,7 +174,9 @@ def _with_matrices(operator: Operator, expansion: Expansion, x: Tensor, matrices
     )
 
     def summed(operator: Operator, columns: Tensor) -> Tensor:
-        parts = as_type(columns, wide).unflatten(-1, (terms, columns.size(-1) // terms)).unbind(-2)
+        parts = torch.unflatten(
+            as_type(columns, wide), -1, (terms, columns.size(-1) // terms)
+        ).unbind(-2)
         return narrowed(
             clenshaw(operator.step, expansion.recurrence, lambda k: (parts[k], None)), dtype
         )
@@ -187,13 +187,13 @@ def _with_matrices(operator: Operator, expansion: Expansion, x: Tensor, matrices
 
 
 def _term_by_term(
-    operator: Operator, expansion: Expansion, x: Tensor, maps: list[partial[Tensor]]
+    operator: Operator, expansion: Expansion, x: Tensor, maps: list[Linear | Tensor]
 ) -> Tensor:
-    dtype = working_dtype(x.dtype)
+    dtype, run = working_dtype(x.dtype), multiply if isinstance(maps[0], Tensor) else transform
     out = stepwise(
         operator.step,
         expansion.recurrence,
-        lambda k, term: maps[k](narrowed(term, dtype)),
+        lambda k, term: run(maps[k], narrowed(term, dtype), x.dtype),
         as_type(densified(x), _precision(operator, expansion, x)),
     )
     return narrowed(out, dtype)

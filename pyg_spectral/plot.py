@@ -19,6 +19,7 @@ from pyg_spectral.filters import Filter
 from pyg_spectral.filters.base import bank_shape, bank_size
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
+from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.nn import APPNP, ChebConv, FilterProp, FourierConv, GCNConv, LGConv, TermProp
 from pyg_spectral.nn.base import SpectralLayer
 from pyg_spectral.nn.filter_prop import FilterLayer
@@ -137,7 +138,7 @@ def spectrum(x: Tensor, basis: Eigenbasis, *, ax: Axes | None = None) -> Axes:
         >>> basis = Eigenbasis.from_graph(data.edge_index)
         >>> plot.spectrum(data.y.float(), basis).figure.savefig("spectrum.png")
     """
-    columns = torch.as_tensor(x).to_dense().reshape(len(x), -1).to(basis.values.device)
+    columns = to_tensor(x).to_dense().reshape(len(x), -1).to(basis.values.device)
     squares = basis.gft(as_type(columns, basis.values.dtype)).abs().square().sum(1)
     lengths = torch.zeros_like(squares).index_add_(0, basis.space, squares).sqrt()
     ax = _axes(ax)
@@ -174,19 +175,19 @@ def signal(
         >>> data = KarateClub()[0]
         >>> plot.signal(data.y, data.edge_index).figure.savefig("labels.png")
     """
-    x = torch.as_tensor(x)
+    x = to_tensor(x)
     if x.numel() != len(x):
         raise ValueError(f"'x' has shape {list(x.shape)}. Pass one column, such as x[:, 0].")
     x = (x.abs() if x.is_complex() else x).flatten().float().cpu()
     if face is not None and pos is not None:
-        return _on_mesh(x, torch.as_tensor(pos).cpu(), torch.as_tensor(face).cpu(), _axes(ax))
+        return _on_mesh(x, to_tensor(pos).cpu(), to_tensor(face).cpu(), _axes(ax))
     if edge_index is None or face is not None:
         raise ValueError("Pass a graph's 'edge_index', or both 'pos' and 'face' of a mesh.")
     index = checked_edges(edge_index, None, len(x)).edge_index.cpu()
     if pos is None:
         basis = Eigenbasis.from_graph(torch.cat([index, index.flip(0)], 1), num_nodes=len(x), k=2)
         pos = torch.cat([basis.vectors[:, basis.rank > 0], torch.zeros(len(x), 2)], dim=1)
-    xy = torch.as_tensor(pos)[:, :2].cpu()
+    xy = to_tensor(pos)[:, :2].cpu()
     ax, size, top = _axes(ax), min(60.0, max(2.0, 6000 / len(x))), float(x.abs().max()) or 1.0
     ax.add_collection(
         LineCollection(list(xy[index.T].numpy()), colors="0.85", linewidths=0.5, zorder=1)

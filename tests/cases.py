@@ -1,6 +1,7 @@
 """Everything that the contract suite runs over. A new layer or filter needs one line here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -217,6 +218,23 @@ every_edge_layer = over(LAYERS, edges_only=True)
 every_weighted_case = over(LAYERS | VARIANTS, True, "takes_weights")
 every_weighted_layer = over(LAYERS, True, "takes_weights")
 both_paths = pytest.mark.parametrize("fuse", [True, False], ids=["fused", "messages"])
+
+
+def gradcheck(function, inputs, check=torch.autograd.gradcheck, **options):
+    """On CUDA, torch's sums of messages and of degrees do not repeat bit for bit."""
+    return check(function, inputs, nondet_tol=1e-10 * on_cuda(), **options)
+
+
+gradgradcheck = partial(gradcheck, check=torch.autograd.gradgradcheck)
+
+
+def on_cuda():
+    return torch.get_default_device().type == "cuda"
+
+
+def skip_device_assertion():
+    if on_cuda():
+        pytest.skip("ends the process's use of CUDA, so tests/test_cuda.py has it")
 
 
 def assert_close(actual, expected, error=0.0):

@@ -28,6 +28,12 @@ PATH = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
 SIX_NODES = to_undirected(torch.tensor([[0, 0, 1, 1, 2, 3, 3], [1, 4, 2, 4, 3, 4, 5]]))
 
 
+def here(thing):
+    """A constant of a test, on the device that the test runs on."""
+    movable = isinstance(thing, torch.Tensor | Graph) and thing.device.type == "cpu"
+    return thing.to(torch.get_default_device()) if movable else thing
+
+
 def path(n):
     return to_undirected(torch.stack([torch.arange(n - 1), torch.arange(1, n)]))
 

@@ -168,8 +168,8 @@ def as_polynomial(filter, degree, lap, x):
     """The interpolating polynomial of a matrix that need not be symmetric."""
     end = filter.lambda_max or 2.0
     points = np.polynomial.chebyshev.chebpts1(degree + 1)
-    vandermonde = torch.from_numpy(np.polynomial.chebyshev.chebvander(points, degree))
-    response = as_bank(filter(torch.from_numpy((points + 1) * end / 2)), filter)
+    vandermonde = torch.tensor(np.polynomial.chebyshev.chebvander(points, degree))
+    response = as_bank(filter(torch.tensor((points + 1) * end / 2)), filter)
     coefficients = torch.tensordot(vandermonde.inverse(), response, dims=1)
     terms = chebyshev_terms(2 * lap / end - torch.eye(len(lap), dtype=lap.dtype), degree + 1)
     members = [

@@ -21,7 +21,7 @@ from pyg_spectral import (
 from pyg_spectral.transforms import AddChebyshevTerms, AddEigenbasis
 
 import oracle
-from cases import FILTERS, assert_close, both_paths, every_case
+from cases import FILTERS, assert_close, both_paths, every_case, every_layer
 from graphs import PATH, messy, path, ring
 from simulated import DEVICE, Simulated, mark
 
@@ -200,3 +200,20 @@ def test_a_cached_layer_on_a_device_is_never_stale():
         inputs[2].data.mul_(2)
         with pytest.raises(RuntimeError, match="edited through .data"):
             layer(*inputs)
+
+
+@every_layer
+def test_a_layer_is_built_on_the_default_device(case):
+    with torch.device("meta"):
+        layer = case.make(3, 2)
+    assert all(tensor.is_meta for tensor in layer.state_dict().values())
+
+
+@every_case
+@both_paths
+def test_a_call_ignores_the_default_device(case, fuse):
+    sample, layer = case.sample(), case.layer()
+    layer.fuse, x, twin = fuse, sample.features(), deepcopy(layer)
+    with torch.device("meta"):
+        out = layer(x, *case.graph(sample))
+    assert_close(out, oracle.output(twin, x, *sample[:2]), case.error)

@@ -42,7 +42,7 @@ class Numbers(NamedTuple):
 
     def _members(self, x: Tensor) -> Tensor:
         members = self.values.size(1)
-        return x.unflatten(-1, (members, x.size(-1) // members))
+        return torch.unflatten(x, -1, (members, x.size(-1) // members))
 
 
 class Matrices(NamedTuple):

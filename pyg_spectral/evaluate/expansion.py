@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepper
 from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.kernels.devices import placed
+from pyg_spectral.kernels.devices import placed, to_tensor
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import constant
 
@@ -56,7 +56,7 @@ def weighted_powers(shares: list[Number], like: Tensor) -> Expansion:
     """`Σ shares[k] · t^k`, run as it is written, for features `like` these."""
     dtype = working_dtype(like.dtype)
     if isinstance(shares[0], Tensor):
-        numbers = torch.stack([torch.as_tensor(share).reshape(()) for share in shares]).to(dtype)
+        numbers = torch.stack([to_tensor(share).reshape(()) for share in shares]).to(dtype)
     else:
         numbers = _on_device(tuple(shares), dtype, like.device)
     return Expansion(powers(len(shares) - 1), numbers, literal=True)

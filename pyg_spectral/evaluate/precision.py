@@ -158,7 +158,7 @@ def _check_on_probe(source: Source, expansion: Expansion) -> None:
     nudged = [(a * (1 + 2.0**-52), b, c) for a, b, c in expansion.recurrence]
     one = stepwise(stepper(multiply), expansion.recurrence, Numbers(exact).mix, signal)
     two = stepwise(stepper(multiply), nudged, Numbers((exact + noise) / 0.7).mix, 0.7 * signal)
-    gap, size = (t.abs().unflatten(1, (2, -1)).sum(1) for t in (one - two, one))
+    gap, size = (torch.unflatten(t.abs(), 1, (2, -1)).sum(1) for t in (one - two, one))
     floor = 1e-3 * exact.abs().amax(0)[:, : size.size(1)].clamp(max=1.0)
     degree = len(expansion.recurrence)
     message = f"This polynomial of degree {degree} cannot be evaluated accurately on this graph"

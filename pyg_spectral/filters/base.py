@@ -20,7 +20,7 @@ from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count, violated
 from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.symmetry import ROUNDING
-from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed
+from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed, to_tensor
 from pyg_spectral.operators.base import Number
 
 
@@ -220,7 +220,7 @@ def check_channels(filter: Filter, channels: int) -> None:
 
 def as_real(values: Any, name: str) -> Tensor:
     """Numbers in any form as a float64 tensor. torch would drop an imaginary part."""
-    if torch.as_tensor(values).is_complex():
+    if to_tensor(values).is_complex():
         raise ValueError(
             f"'{name}' is complex, but a filter's own numbers are real. For a complex response, "
             "use filters.Function, or put its two parts into a filters.Bank."
@@ -244,7 +244,7 @@ def bank_size(filter: Filter) -> int:
 
 def as_eigenvalues(eigenvalues: Tensor | float) -> Tensor:
     """A floating tensor of at least float32, from whatever holds the λ."""
-    eigenvalues = torch.as_tensor(eigenvalues)
+    eigenvalues = to_tensor(eigenvalues)
     return eigenvalues.to(working_dtype(eigenvalues.dtype))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_spectral._compat import parameters_of
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape
+from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import without_autocast
 
@@ -249,7 +250,7 @@ class Function(Filter):
             column = column.to(parameter)
             break
         with without_autocast(column):
-            values = torch.as_tensor(self.response(column))
+            values = to_tensor(self.response(column))
         values = as_type(values.to(eigenvalues.device), eigenvalues.dtype)
         if values.numel() != column.size(0) * math.prod(self.shape):
             raise ValueError(

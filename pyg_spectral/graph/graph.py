@@ -16,6 +16,7 @@ from pyg_spectral.graph.mass import MASS_ATTR, checked_mass
 from pyg_spectral.graph.reuse import Prepared, pattern_of
 from pyg_spectral.graph.sampled_index import SampledIndex
 from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
+from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.operators.handles import to_handle
 
 
@@ -62,7 +63,7 @@ class Graph:
         mass: Tensor | None = None,
         kernel: str | None = None,
     ) -> None:
-        degree, mass = (t if t is None else torch.as_tensor(t) for t in (degree, mass))
+        degree, mass = (t if t is None else to_tensor(t) for t in (degree, mass))
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)

@@ -3,8 +3,15 @@
 On CUDA it stays on the device, so that a warm call need not wait.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+
+
+def to_tensor(value: Any) -> Tensor:
+    """`torch.as_tensor`, which would move a tensor to any default device that is set."""
+    return value if isinstance(value, Tensor) else torch.as_tensor(value)
 
 
 def has_float64(device: torch.device | None) -> bool:

@@ -67,6 +67,7 @@ class ChebConv(Scriptable, pyg.ChebConv):
         check_count("K", K, 1)
         check_options(normalization)
         super().__init__(in_channels, out_channels, K, normalization, bias, **kwargs)
+        self._set_bias(out_channels, bias)  # PyG's is on the CPU, whatever the default device
 
     _weight_argument = "norm"  # as in PyG, for hooks and subclasses
 

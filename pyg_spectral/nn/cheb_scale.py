@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_spectral.graph.checks import constant_number, violated
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries
+from pyg_spectral.kernels.devices import to_tensor
 
 
 def as_number(lambda_max: Tensor | float | None) -> float | None:
@@ -22,7 +23,7 @@ def rescale(
             "With normalization=None, a sample does not show the full graph's largest degree. "
             "Pass that graph's 'lambda_max', such as twice that degree."
         )
-    given = None if lambda_max is None else torch.as_tensor(lambda_max)
+    given = None if lambda_max is None else to_tensor(lambda_max)
     return onto_unit_interval(edges.edge_index, entries, batch, given)
 
 

@@ -19,7 +19,7 @@ from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import checked_edges
 from pyg_spectral.graph.specs import Adjacency, Laplacian
 from pyg_spectral.graph.symmetry import scrambled
-from pyg_spectral.kernels.devices import exact_device
+from pyg_spectral.kernels.devices import exact_device, to_tensor
 from pyg_spectral.nn.cheb_scale import onto_unit_interval
 from pyg_spectral.operators.handles import from_handle
 from pyg_spectral.operators.modes import has_shape_only, is_readable, is_recording, needs_plain_ops
@@ -110,7 +110,7 @@ def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: A
     def compare() -> None:
         if kind == "sym" and matrix.within_limit():
             return
-        given = None if lambda_max is None else torch.as_tensor(lambda_max)
+        given = None if lambda_max is None else to_tensor(lambda_max)
         theirs = Laplacian(kind, None).entries(edges.flipped(), matrix._widest())
         theirs = onto_unit_interval(
             edges.edge_index, theirs, None if given is None else batch, given

@@ -28,7 +28,9 @@ def on_columns(run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A real map that treats all columns alike, of features that may be complex."""
     if not x.is_complex():
         return run(x)
-    return torch.view_as_complex(run(as_columns(x)).unflatten(-1, (x.size(-1), 2)).contiguous())
+    return torch.view_as_complex(
+        torch.unflatten(run(as_columns(x)), -1, (x.size(-1), 2)).contiguous()
+    )
 
 
 def real_form(index: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +64,7 @@ class ComplexOperator(Wrapper):
     def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         parts = split(x.movedim(self.node_dim, 0), 1)
         out = (
-            run(parts.flatten(0, 1)).unflatten(0, parts.shape[:2])
+            torch.unflatten(run(parts.flatten(0, 1)), 0, parts.shape[:2])
             if self.source.is_complex
             else run(parts)
         )

@@ -58,7 +58,7 @@ class Product(NamedTuple):
             out = _Step.apply(self.handle, self.values, flat, *rest)
         else:
             out = _step(self.handle, flat, *rest)
-        return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
+        return out if x.dim() == 2 else torch.unflatten(out, 1, x.shape[1:])
 
 
 @torch.compiler.allow_in_graph

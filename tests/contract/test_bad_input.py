@@ -7,8 +7,8 @@ import torch
 from pyg_spectral import Graph, nn
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
-from cases import assert_close, both_paths, every_edge_layer, every_layer
-from graphs import PATH
+from cases import assert_close, both_paths, every_edge_layer, every_layer, skip_device_assertion
+from graphs import PATH, here
 
 X, ONES = torch.ones(3, 3, dtype=torch.float64), torch.ones(4)
 
@@ -56,9 +56,11 @@ def test_bad_graph(case, fuse, graph, message):
         pytest.skip("takes no weights")
     if "negative degree" in message and isinstance(layer, nn.GraphConv | nn.LabelPropagation):
         pytest.skip("takes no root of a degree")
+    if message == "compressed indices":
+        skip_device_assertion()
     layer.fuse = fuse
     with pytest.raises((ValueError, TypeError), match=message):
-        layer(X, *graph)
+        layer(here(X), *map(here, graph))
 
 
 @every_layer
@@ -71,7 +73,7 @@ def test_bad_features(case, x, message):
     if isinstance(layer, valid.get(message.replace("\\", "").removesuffix("()"), ())):
         pytest.skip("is valid here")
     with pytest.raises((ValueError, TypeError), match=message):
-        layer(x, *case.graph(case.sample()))
+        layer(here(x), *case.graph(case.sample()))
 
 
 @every_layer
@@ -83,6 +85,12 @@ def test_features_that_do_not_fit_the_weights(case):
         layer(sample.features(channels=5), *case.graph(sample))
     with pytest.raises(ValueError, match="float64"):
         layer(sample.features(dtype=torch.float32), *case.graph(sample))
+
+
+@every_layer
+def test_sparse_features_outside_their_shape(case):
+    skip_device_assertion()
+    layer, sample = case.layer(), case.sample()
     outside = torch.sparse_coo_tensor([[0], [9]], [1.0], (sample.n, 3), check_invariants=False)
     with pytest.raises(ValueError, match="outside its shape"):
         layer(outside.double(), *case.graph(sample))
@@ -92,4 +100,4 @@ def test_features_that_do_not_fit_the_weights(case):
 @pytest.mark.parametrize("weight", [ONES.long(), ONES.bool(), ONES.half(), ONES[:, None]])
 def test_weights_of_other_types(case, weight):
     layer, x = case.layer(), torch.randn(3, 3, dtype=torch.float64)
-    assert_close(layer(x, PATH, weight), layer(x, PATH, ONES.double()))
+    assert_close(*(layer(x, here(PATH), here(w)) for w in (weight, ONES.double())))

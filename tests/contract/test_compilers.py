@@ -21,6 +21,7 @@ from cases import (
     every_layer,
     every_weighted_layer,
     over,
+    skip_device_assertion,
 )
 from graphs import index_formats, matrix_formats, messy
 
@@ -99,7 +100,7 @@ def test_inductor_sees_edits_and_bad_indices():
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for _ in range(2):
         assert_trains_alike(compiled, model, sample.features(), *sample[:2])
-        sample.edge_index.cpu().numpy()[0, 0] = sample.n - 1
+        sample.edge_index.data[0, 0] = sample.n - 1
     sample.edge_index[0, 0] = sample.n
     with pytest.raises(ValueError, match="does not exist"):
         compiled(sample.features().requires_grad_(), *sample[:2])
@@ -121,11 +122,12 @@ def test_export_and_onnx(case):
     session = onnxruntime.InferenceSession(model)
     flat = [second[0], *(second[1] if case.takes_basis else second[1:])]
     feed = {spec.name: t.cpu().numpy() for spec, t in zip(session.get_inputs(), flat, strict=True)}
-    assert_close(torch.from_numpy(session.run(None, feed)[0]), layer(*second), 1e-5)
+    assert_close(torch.tensor(session.run(None, feed)[0]), layer(*second), 1e-5)
 
 
 @every_weighted_layer
 def test_an_exported_layer_still_checks_its_graph(case):
+    skip_device_assertion()
     layer, (x, index, weight) = case.layer(dtype=torch.float32), plain_inputs(case, case.sample())
     module = torch.export.export(layer, (x, index, weight)).module()
     with pytest.raises(RuntimeError, match="NaN"):

@@ -3,15 +3,14 @@
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from torch.autograd import gradcheck, gradgradcheck
 from torch_geometric.data import Data
 
 from pyg_spectral import Eigenbasis, convert, filters, nn
 from pyg_spectral.transforms import AddChebyshevTerms
 
 import oracle
-from cases import LAYERS, VARIANTS, Case, assert_close, both_paths, over
-from graphs import PATH, messy
+from cases import LAYERS, VARIANTS, Case, assert_close, both_paths, gradcheck, gradgradcheck, over
+from graphs import PATH, here, messy
 
 CASES = {
     name: case
@@ -45,7 +44,7 @@ def test_both_parts_pass_alike(case, fuse, widths, leading):
 def test_gcn_on_the_small_path():
     layer = nn.GCNConv(1, 1)
     layer.lin.weight.data.fill_(1)
-    out = layer(torch.tensor([[1j], [2], [3 + 1j]]), PATH).flatten().tolist()
+    out = layer(torch.tensor([[1j], [2], [3 + 1j]]), here(PATH)).flatten().tolist()
     assert out == pytest.approx([0.816 + 0.5j, 1.891 + 0.816j, 2.316 + 0.5j], abs=1e-3)
 
 
@@ -67,8 +66,8 @@ def test_a_layer_with_complex_parameters_gives_pygs_numbers(make):
     layer, x = make(3, 4).to(torch.complex64), torch.randn(3, 3, dtype=torch.complex64)
     for parameter in layer.parameters():
         parameter.data.normal_()
-    expected = layer(x, PATH, torch.ones(4))
-    assert_close(convert(layer)(x, PATH), expected, 1e-5)
+    expected = layer(x, here(PATH), torch.ones(4))
+    assert_close(convert(layer)(x, here(PATH)), expected, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def test_a_layer_with_complex_parameters_gives_pygs_numbers(make):
 )
 def test_a_step_that_complex_numbers_lack_is_named(layer):
     with pytest.raises(ValueError, match="is complex, but.*view_as_real"):
-        layer(torch.ones(3, 1, dtype=torch.complex64), PATH)
+        layer(torch.ones(3, 1, dtype=torch.complex64), here(PATH))
 
 
 class Wave(filters.Filter):

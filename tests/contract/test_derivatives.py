@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
@@ -18,6 +18,8 @@ from cases import (
     every_layer,
     every_weighted_case,
     every_weighted_layer,
+    gradcheck,
+    gradgradcheck,
 )
 from graphs import index_formats, matrix_formats, messy
 

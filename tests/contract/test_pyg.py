@@ -18,7 +18,7 @@ from pyg_spectral.transforms import AddEigenbasis
 
 import oracle
 from cases import LAYERS, assert_close, every_edge_layer, every_layer, over
-from graphs import PATH, messy
+from graphs import PATH, here, messy
 
 
 @over(LAYERS, having="homogeneous")
@@ -150,7 +150,7 @@ def test_a_subclass_may_call_propagate_as_in_pyg():
         def forward(self, x, graph, weight=None):
             return self.propagate(graph, x=x, edge_weight=weight)
 
-    x, (index, weight) = torch.randn(3, 2), normalize(PATH, laplacian=False)
+    x, (index, weight) = torch.randn(3, 2), normalize(here(PATH), laplacian=False)
     matrix = torch.sparse_coo_tensor(index.flip(0), weight).to_sparse_csr()
     assert_close(Own(2, 2)(x, index, weight), matrix @ x, 1e-6)
     assert_close(Own(2, 2)(x, matrix), matrix @ x, 1e-6)
@@ -170,7 +170,9 @@ def test_sequential_and_a_loader_with_workers(case):
     arguments = "x, basis" if case.takes_basis else "x, edge_index, edge_weight"
     layer = case.layer()
     model = pyg.Sequential(arguments, [(layer, f"{arguments} -> x"), torch.nn.Tanh()])
-    for batch in DataLoader(Graphs(), 3, num_workers=2, multiprocessing_context="fork"):
+    with torch.device("cpu"):  # a forked worker cannot use CUDA
+        batches = list(DataLoader(Graphs(), 3, num_workers=2, multiprocessing_context="fork"))
+    for batch in (batch.to(torch.get_default_device()) for batch in batches):
         edges = batch.edge_index, batch.edge_weight
         out = model(batch.x, *([Eigenbasis.from_data(batch)] if case.takes_basis else edges))
         each = [
@@ -211,14 +213,17 @@ class One(torch.nn.Module):
 
 
 METADATA = ["v"], [("v", "a", "v"), ("v", "b", "v")]
-RELATIONS = {kind: messy(seed=seed).edge_index for seed, kind in enumerate(METADATA[1])}
+
+
+def relations():
+    return {kind: messy(seed=seed).edge_index for seed, kind in enumerate(METADATA[1])}
 
 
 @every_edge_layer
 def test_to_hetero(case):
     model, x = pyg.to_hetero(One(case.layer()), METADATA), messy().features()
-    each = [oracle.output(model.conv["__".join(k)], x, index) for k, index in RELATIONS.items()]
-    assert_close(model({"v": x}, RELATIONS)["v"], sum(each))
+    each = [oracle.output(model.conv["__".join(k)], x, index) for k, index in relations().items()]
+    assert_close(model({"v": x}, relations())["v"], sum(each))
 
 
 def test_to_hetero_with_bases():
@@ -226,7 +231,7 @@ def test_to_hetero_with_bases():
     for layer in (pyg.GCNConv, GCNConv):
         torch.manual_seed(0)
         model = pyg.to_hetero_with_bases(One(layer(3, 2, add_self_loops=False)), METADATA, 2)
-        outputs.append(model({"v": x}, RELATIONS)["v"])
+        outputs.append(model({"v": x}, relations())["v"])
     assert_close(*outputs, 1e-6)
 
 
@@ -254,7 +259,7 @@ def test_gnn_explainer(case):
 @every_edge_layer
 def test_the_mask_hits_the_edge_meant_when_every_node_has_a_loop(case):
     layer, x = case.layer(), torch.randn(3, 3, dtype=torch.float64)
-    index = add_self_loops(PATH)[0].flip(1)  # loops first
+    index = add_self_loops(here(PATH))[0].flip(1)  # loops first
     mask = (index[1] != 2) | (index[0] == 2)  # hides the one edge into node 2
     set_masks(layer, mask.double(), index, apply_sigmoid=False)
     jacobian = torch.autograd.functional.jacobian(lambda x: layer(x, index), x).abs().sum((1, 3))

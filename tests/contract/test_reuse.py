@@ -131,7 +131,7 @@ def test_edits_reach_neither_a_graph_nor_a_pending_backward(case):
     layer, sample = case.layer(), case.sample()
     x, graph = sample.features().requires_grad_(), Graph(*sample)
     expected, out = oracle.output(layer, x, *sample[:2]), layer(x, *sample[:2])
-    sample.edge_index.numpy().fill(10**6)
+    sample.edge_index.data.fill_(10**6)
     sample.edge_weight.zero_()
     assert_close(layer(x, graph), expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (out, expected)))

@@ -30,7 +30,7 @@ from cases import (
     every_layer,
     every_weighted_layer,
 )
-from graphs import PATH, messy, path, star
+from graphs import PATH, here, messy, path, star
 
 
 def linear_maps(layer):
@@ -71,7 +71,7 @@ def test_call_for_per_sample_grads(twins, name, widths):
     x, found = torch.randn(3, 3, widths[0], dtype=torch.float64), []
     for layer in twins(name, *widths):
         layer.bias = None  # which this tool cannot add, in PyG's layers either
-        call_for_per_sample_grads(layer, batch_size=3)(x, PATH).square().sum().backward()
+        call_for_per_sample_grads(layer, batch_size=3)(x, here(PATH)).square().sum().backward()
         found.append([parameter.grad_sample for parameter in layer.parameters()])
     torch.testing.assert_close(*found)
 
@@ -79,7 +79,7 @@ def test_call_for_per_sample_grads(twins, name, widths):
 def test_per_sample_gradients_on_the_small_path():
     layer = GCNConv(1, 1, bias=False)
     x = torch.arange(1.0, 10).view(3, 3, 1)
-    call_for_per_sample_grads(layer, batch_size=3)(x, PATH).sum().backward()
+    call_for_per_sample_grads(layer, batch_size=3)(x, here(PATH)).sum().backward()
     found = layer.lin.weight.grad_sample.flatten().tolist()
     assert found == pytest.approx([5.93, 14.83, 23.73], abs=0.01)
 
@@ -177,20 +177,20 @@ def test_another_librarys_graph_is_told_its_conversion(graph, name, follow):
     for call in (partial(layer, x), Graph):
         with pytest.raises(TypeError, match=name):
             call(graph)
-    assert_close(layer(x, *follow(graph)), layer(x, PATH), 1e-6)
+    assert_close(layer(x, *map(here, follow(graph))), layer(x, here(PATH)), 1e-6)
 
 
 def test_a_function_of_a_module_in_a_replica():
     """`DataParallel` needs a GPU, so this copies its way of replicating."""
     mlp = torch.nn.Linear(1, 1)
     layer, x = FilterProp(filters.Function(mlp), degree=3), torch.randn(3, 2)
-    expected, replica = layer(x, PATH), mlp._replicate_for_data_parallel()
+    expected, replica = layer(x, here(PATH)), mlp._replicate_for_data_parallel()
     replica._former_parameters = {name: 1 * value for name, value in mlp.named_parameters()}
     for name, value in replica._former_parameters.items():
         setattr(replica, name, value)
     layer.filter.response = replica
     assert not list(layer.parameters())
-    assert_close(layer(x, PATH), expected)
+    assert_close(layer(x, here(PATH)), expected)
 
 
 MAKERS = {
@@ -211,7 +211,7 @@ def test_what_backward_keeps_does_not_grow_with_the_degree(make, widths, needs_g
     for degree in (2, 9):
         saved = []
         keep = torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None)
-        with keep, torch.autocast("cpu", enabled=autocast):
+        with keep, torch.autocast(x.device.type, enabled=autocast):
             make(*widths, degree)(x, star(499))
         kept.append(sum(t.nbytes for t in saved if t.numel() >= 500 and {500, 1000} & {*t.shape}))
     assert 0 < kept[1] <= max(kept[0], x.nbytes)

@@ -159,7 +159,7 @@ def test_low_precision(case, fuse, dtype, error):
 def test_autocast_leaves_no_trace(case, fuse):
     sample, layer = case.sample(), case.layer(dtype=torch.float32)
     layer.fuse, x, graph = fuse, sample.features(dtype=torch.float32), case.graph(sample)
-    with torch.autocast("cpu"):
+    with torch.autocast(x.device.type):
         mixed = layer(x.requires_grad_(), *graph)
     mixed.sum().backward()
     full = layer(x, *graph)

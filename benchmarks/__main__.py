@@ -14,9 +14,7 @@ from pyg_spectral.nn import GCNConv
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
-    "speedups": lambda g: speedups.report(
-        speedups.measure(g), PAGE.parent / "images" / "speed.png"
-    ),
+    "speedups": lambda g: speedups.report(g, PAGE.parent / "images" / "speed.png"),
     "dense": speedups.dense_share,
     "drop-ins": drop_ins.report,
     "targets": targets.report,

@@ -81,7 +81,8 @@ def cheb(
 
 def sparse_appnp(graph: Data, x: Tensor) -> Callable[[], Step]:
     layer = pyg.APPNP(10, 0.1, normalize=False)
-    return lambda: training_step(layer, x, normalised_sparse_tensor(graph))
+    build = normalised_sparse_tensor if WITH_TORCH_SPARSE else normalised_csr
+    return lambda: training_step(layer, x, build(graph))
 
 
 def only(contenders: Contenders, *names: str) -> Contenders:

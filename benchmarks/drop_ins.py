@@ -13,7 +13,8 @@ from torch.nn import Linear, ModuleList, ReLU, Sequential
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.utils import to_torch_csr_tensor
 from tqdm.auto import tqdm
 
 from benchmarks.contenders import Contenders, features, seeded
@@ -44,11 +45,13 @@ def matrices(graph: Data, layer: Any, normalised: bool) -> dict[str, Any]:
     if normalised:
         loops = getattr(layer, "add_self_loops", False)
         index, weight = gcn_norm(index, None, graph.num_nodes, add_self_loops=loops)
-    found = {"SparseTensor": SparseTensor(index[1], None, index[0], weight, graph.size())}
+    found = {}
+    if WITH_TORCH_SPARSE:
+        found["SparseTensor"] = SparseTensor(index[1], None, index[0], weight, graph.size())
     # PyG's ARMAConv takes no CSR matrix, and the others would add to Twitter's own loops.
     doubles = getattr(layer, "add_self_loops", False) and graph.has_self_loops() and not normalised
     if not (isinstance(layer, pyg.ARMAConv) or doubles):
-        found["CSR"] = found["SparseTensor"].to_torch_sparse_csr_tensor()
+        found["CSR"] = to_torch_csr_tensor(index.flip(0), weight, graph.size())
     return found
 
 

@@ -1,6 +1,6 @@
 """Our layers against PyG as it comes and at its best, over graphs, widths and kinds of step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -30,7 +30,6 @@ from pyg_spectral.nn.model_parts import Encoder
 
 GRAPHS = "Los-loop", "Cora", "PROTEINS", "PubMed", "Twitter", "New York", "Hubs", "Cliques"
 WIDTHS = (16, 7), (20, 52), (64, 64), (100, 47)
-MOST_MESSAGE_BYTES = 8e8  # PyG holds several such tensors, and takes seconds for each
 FAMILIES = {
     "Chebyshev": lambda width: filters.Chebyshev(10),
     "GPR": lambda width: filters.GPR(10),
@@ -50,6 +49,14 @@ class Cell(NamedTuple):
     best: list[float]
 
 
+Rows = dict[str, Callable[[Data], Iterator[tuple[Contenders, bool]]]]
+
+
+def messages_fit(graph: Data, width: int) -> bool:
+    """PyG holds several tensors of messages, and on a CPU takes seconds for each."""
+    return (graph.num_edges + graph.num_nodes) * width * 4 <= (1e10 if graph.is_cuda else 8e8)
+
+
 def drop_in(
     make: Callable[..., Contenders], widths: tuple, gradients: tuple[bool | None, ...], graph: Data
 ) -> Iterator[tuple[Contenders, bool]]:
@@ -58,7 +65,7 @@ def drop_in(
         gradient = gradients[number % len(gradients)]
         x = features(graph, inputs).requires_grad_(bool(gradient))
         contenders = make(graph, x, outputs, training=gradient is not None)
-        if (graph.num_edges + graph.num_nodes) * max(inputs, outputs) * 4 > MOST_MESSAGE_BYTES:
+        if not messages_fit(graph, max(inputs, outputs)):
             contenders = only(contenders, "ours", *SPARSE_PEERS)
         yield contenders, True
 
@@ -74,7 +81,7 @@ def learnable_filters(graph: Data) -> Iterator[tuple[Contenders, bool]]:
         yield {"ours": on_edges(layer, x, graph), "APPNP": sparse_appnp(graph, x)}, False
 
 
-def rows(widths: tuple = WIDTHS) -> dict[str, Callable[[Data], Iterator[tuple[Contenders, bool]]]]:
+def rows(widths: tuple = WIDTHS) -> Rows:
     mixed = False, True, True, False
     return {
         "`GCNConv`, training": partial(drop_in, gcn, widths, mixed),
@@ -87,15 +94,15 @@ def rows(widths: tuple = WIDTHS) -> dict[str, Callable[[Data], Iterator[tuple[Co
 
 
 def measure(
-    graphs: Graphs, names: tuple[str, ...] = GRAPHS, widths: tuple = WIDTHS
+    load: Callable[[str], Data], names: Sequence[str], rows: Rows
 ) -> dict[str, dict[str, Cell]]:
     found: dict[str, dict[str, Cell]] = {}
     torch.compiler.config.recompile_limit = 100  # beyond it, a compiled peer would run uncompiled
-    for row, cases in rows(widths).items():
+    for row, cases in rows.items():
         torch.compiler.reset()
         for name in tqdm(names, row, leave=False):
             cell = found.setdefault(row, {})[name] = Cell([], [])
-            for contenders, agree in cases(graphs.get(name)):
+            for contenders, agree in cases(load(name)):
                 if len(contenders) > 1:
                     results = race(contenders, agree=agree)
                     ours = results.pop("ours")
@@ -123,8 +130,8 @@ def _rounded(ratios: dict[str, float]) -> str:
     return ", ".join(f"{peer} {ratio:.2f}×" for peer, ratio in ratios.items())
 
 
-def report(found: dict[str, dict[str, Cell]], picture: Path) -> str:
-    names = list(next(iter(found.values())))
+def report(graphs: Graphs, picture: Path, names: Sequence[str] = GRAPHS) -> str:
+    found = measure(graphs.get, names, rows())
     figure, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
     for number, (row, cells) in enumerate(found.items()):
         points = [(i + (number - 2.5) / 9, r) for i, n in enumerate(names) for r in cells[n].best]
@@ -136,12 +143,15 @@ def report(found: dict[str, dict[str, Cell]], picture: Path) -> str:
     ax.grid(alpha=0.3)
     ax.legend(loc="upper left", fontsize="small")
     figure.savefig(picture, dpi=100)
-
-    lines = [[row, *(_both(cells[name]) for name in names)] for row, cells in found.items()]
     image = f"![PyG's best time over ours]({picture.parent.name}/{picture.name})"
-    return f"{image}\n\n{table(['Speed-up', *names], lines)}"
+    return f"{image}\n\n{ratio_table(found)}"
+
+
+def ratio_table(found: dict[str, dict[str, Cell]]) -> str:
+    lines = [[row, *map(_both, cells.values())] for row, cells in found.items()]
+    return table(["Speed-up", *next(iter(found.values()))], lines)
 
 
 def _both(cell: Cell) -> str:
     default = f" ({geometric_mean(cell.default):.1f})" if cell.default else ""
-    return f"{geometric_mean(cell.best):.1f}×{default}"
+    return f"{geometric_mean(cell.best):.1f}×{default}" if cell.best else ""

@@ -24,6 +24,7 @@ from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_op
 from pyg_spectral.operators.sharded import ShardedOperator
 
 Weight: TypeAlias = Linear | list[Linear] | Tensor | None
+_NARROW = 32  # one pass over so many columns beats two over any number
 
 
 def apply(
@@ -113,10 +114,14 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
 def _with_matrix(
     operator: Operator, expansion: Expansion, x: Tensor, matrix: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """With the recurrence on whichever side of the matrix has fewer numbers."""
+    """With the recurrence on whichever side of the matrix it moves fewer numbers."""
     (outputs, inputs), (rows, columns), dtype = matrix.shape, operator.source.shape, x.dtype
     numbers = expansion.coefficients
     smaller = inputs < outputs or (rows < columns and inputs * rows < outputs * columns)
+    # On features that need no gradient, a fixed recurrence has no backward pass.
+    fixed = not (x.requires_grad or (numbers is not None and numbers.requires_grad))
+    if fixed and matrix.requires_grad and torch.is_grad_enabled():
+        smaller = smaller or inputs <= max(1.5 * outputs, _NARROW)
     if smaller and (numbers is None or numbers.dim() == 1) and x.layout == torch.strided:
         filtered = _with_numbers(operator, expansion, x)
         return finish(multiply(matrix, filtered, dtype, bias), None, dtype)

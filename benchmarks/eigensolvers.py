@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -58,6 +59,7 @@ PEERS = {
 
 
 def _run(solver: Callable, matrix: Matrix, count: int, pipe: Connection) -> None:
+    warnings.simplefilter("ignore")  # a peer that has not converged is reported as wrong
     spent = 0.0
     for _ in range(3):
         start = time.perf_counter()

@@ -79,8 +79,8 @@ def race(
         for name, step in steps.items():
             if len(times[name]) >= 2 and times[name][-1] > 0.5:  # slow steps vary little
                 continue
-            if repeats[name] > 1:
-                step()  # the previous contender has emptied the caches
+            # The others have emptied the caches, and a virtual machine has given up idle memory.
+            step()
             times[name].append(timed(step, repeats[name]))
     return {name: Result(times[name], peaks[name]) for name in steps}
 

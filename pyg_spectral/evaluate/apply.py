@@ -20,7 +20,7 @@ from pyg_spectral.kernels.devices import placed
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.base import Operator
 from pyg_spectral.operators.dense import is_addend
-from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
+from pyg_spectral.operators.modes import is_autocast, is_readable, is_watched, needs_plain_ops
 from pyg_spectral.operators.sharded import ShardedOperator
 
 Weight: TypeAlias = Linear | list[Linear] | Tensor | None
@@ -118,10 +118,8 @@ def _with_matrix(
     (outputs, inputs), (rows, columns), dtype = matrix.shape, operator.source.shape, x.dtype
     numbers = expansion.coefficients
     smaller = inputs < outputs or (rows < columns and inputs * rows < outputs * columns)
-    # On features that need no gradient, a fixed recurrence has no backward pass.
-    fixed = not (x.requires_grad or (numbers is not None and numbers.requires_grad))
-    if fixed and matrix.requires_grad and torch.is_grad_enabled():
-        smaller = smaller or inputs <= max(1.5 * outputs, _NARROW)
+    if not smaller and inputs <= max(1.5 * outputs, _NARROW) and rows <= columns:
+        smaller = _spares_backward(operator, numbers, x, matrix)
     if smaller and (numbers is None or numbers.dim() == 1) and x.layout == torch.strided:
         filtered = _with_numbers(operator, expansion, x)
         return finish(multiply(matrix, filtered, dtype, bias), None, dtype)
@@ -135,6 +133,14 @@ def _with_matrix(
     ):
         return finish(_last_term(operator, expansion, mapped, bias), None, dtype)
     return _biased(operator, _with_numbers(operator, expansion, mapped), bias, x)
+
+
+def _spares_backward(operator: Operator, numbers: Tensor | None, x: Tensor, matrix: Tensor) -> bool:
+    """Whether filtering first safely keeps the recurrence out of the backward pass."""
+    if x.requires_grad or not (matrix.requires_grad and torch.is_grad_enabled()):
+        return False
+    halves = x.dtype == torch.float16 or is_autocast(x)  # in which a hub's sum may overflow
+    return operator.source.is_fixed() and not (halves or getattr(numbers, "requires_grad", False))
 
 
 def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:

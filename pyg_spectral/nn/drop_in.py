@@ -17,6 +17,7 @@ from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import strict
 from pyg_spectral.nn.polynomial_layer import PolynomialLayer
 from pyg_spectral.operators.base import Operator
+from pyg_spectral.operators.modes import is_autocast
 
 
 class DropIn(PolynomialLayer):
@@ -76,11 +77,10 @@ def widened(x: object, node_dim: int) -> Tensor:
 
 def as_autocast(out: Tensor, *added: OptTensor) -> Tensor:
     """Under autocast, the type that PyG's layer gives: a linear map's, widened by these."""
-    device = "cpu" if out.is_cpu else out.device.type  # which is quicker
-    if out.is_meta or not torch.is_autocast_enabled(device) or out.element_size() > 4:
+    if not is_autocast(out) or out.element_size() > 4:
         return out
     types = [part.dtype for part in added if part is not None]
-    return out.to(reduce(torch.promote_types, types, torch.get_autocast_dtype(device)))
+    return out.to(reduce(torch.promote_types, types, torch.get_autocast_dtype(out.device.type)))
 
 
 def restart(operator: Operator, x: Tensor, start: Tensor, alpha: float | Tensor) -> Tensor:

@@ -41,10 +41,13 @@ def is_readable(tensor: Tensor) -> bool:
     return not (is_recording() or has_shape_only(tensor))
 
 
-def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
+def is_autocast(like: Tensor) -> bool:
     device = "cpu" if like.is_cpu else like.device.type  # which is quicker
-    is_on = not like.is_meta and torch.is_autocast_enabled(device)
-    return torch.autocast(device, enabled=False) if is_on else nullcontext()
+    return not like.is_meta and torch.is_autocast_enabled(device)
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
+    return torch.autocast(like.device.type, enabled=False) if is_autocast(like) else nullcontext()
 
 
 def is_watched(*arguments: object) -> bool:

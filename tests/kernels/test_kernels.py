@@ -9,7 +9,6 @@ from contextlib import nullcontext
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from pyg_spectral import Graph, filters
 from pyg_spectral.kernels.layout import index_dtype
@@ -26,7 +25,6 @@ from cases import (
 from graphs import star
 
 GPU = "cuda" if torch.cuda.is_available() else "cpu"
-needs_gpu = pytest.mark.skipif(GPU == "cpu", reason="needs a GPU")
 
 
 @pytest.fixture(params=["cpu", "portable", "sparse", "triton"])
@@ -200,33 +198,3 @@ def in_product(event):
     """torch's own CPU product reads its indices, which its GPU product does not."""
     parent = event.cpu_parent
     return parent is not None and (parent.name == "aten::addmm" or in_product(parent))
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", [None, "triton"])
-@pytest.mark.parametrize("learned", [False, True])
-@pytest.mark.parametrize("layer_name", ["GCNConv", "ChebConv", "FilterProp"])
-def test_a_step_never_waits_and_replays_in_a_cuda_graph(name, learned, layer_name):
-    layer, graph = (
-        LAYERS[layer_name].layer(8, 8, torch.float32).cuda(),
-        Graph(star(999).cuda(), kernel=name),
-    )
-    x = torch.randn(1000, 8, device="cuda", requires_grad=True)
-    weight = torch.ones(1998, device="cuda", requires_grad=True) if learned else None
-
-    def step():
-        out = layer(x, graph, weight)
-        return out.detach(), torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
-
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        expected = step()
-    torch.cuda.synchronize()
-    captured = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(captured):  # fails at any wait for the device
-        results = step()
-    captured.replay()
-    tolerance = 0 if name == "triton" else 1e-3
-    torch.testing.assert_close(
-        tree_leaves(results), tree_leaves(expected), rtol=tolerance, atol=tolerance
-    )

@@ -63,7 +63,7 @@ def contenders(
     def make(module: Any, **options: Any) -> torch.nn.Module:
         return seeded(
             lambda: getattr(module, name)(*arguments(x.size(1), outputs), **options, **extra)
-        )
+        ).to(x.device)
 
     def step(layer: Any, edges: Any) -> Step:
         run = training_step if training and name != "LabelPropagation" else inference_step

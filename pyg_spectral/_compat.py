@@ -31,6 +31,11 @@ COMPILED_PREFIX = "_orig_mod."
 CACHED_GRAPH, CACHED_POWER, CACHED_MEAN = "_cached_edge_index", "_cached_x", "_cached_h"
 
 
+def is_exporting() -> bool:
+    """In torch 2.11, `torch.compiler.is_exporting()` is also true under `torch.compile`."""
+    return torch.compiler._is_exporting_flag
+
+
 def in_function_transform() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 

@@ -48,6 +48,16 @@ def test_torchs_flags_for_function_transforms():
     assert seen == [False, True, True]
 
 
+def test_torchs_flag_for_exporting():
+    class Flag(torch.nn.Module):
+        def forward(self, x):
+            return x * _compat.is_exporting()
+
+    compiled = torch.compile(Flag(), backend="eager", fullgraph=True)
+    exported = [torch.export.export(Flag(), (ONE,), strict=s).module() for s in (False, True)]
+    assert [module(ONE) for module in (Flag(), compiled, *exported)] == [0, 0, 1, 1]
+
+
 def test_torchs_stack_of_dispatch_modes():
     def state():
         return _compat.dispatch_modes() > 0, _compat.in_make_fx()

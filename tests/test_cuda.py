@@ -1,5 +1,6 @@
 """What only a real GPU shows."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from test_devices import WAITS
 from torch.utils._pytree import tree_leaves
 
 from pyg_spectral import Graph
-from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.matrix import Matrix, Pattern, layout_class
 from pyg_spectral.kernels.update import Update
 
 from cases import LAYERS, assert_close
@@ -26,11 +27,11 @@ needs_triton = pytest.mark.skipif(
 )
 
 
-def run(script):
+def run(script, **environment):
     start = "import torch; from pyg_spectral import nn; torch.set_default_device('cuda')\n"
     start += "conv, x, index = nn.GCNConv(2, 2), torch.ones(2, 2), torch.tensor([[0], [1]])\n"
     command = [sys.executable, "-c", f"{start}{script}\ntorch.cuda.synchronize()"]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,17 @@ def test_a_check_on_the_device_stops_the_process_and_says_why(script, message):
 
 
 @needs_triton
+def test_the_default_is_triton():
+    assert layout_class(None, star(2).cuda()).__name__ == "TritonLayout"
+
+
+def test_without_a_c_compiler_the_default_is_cusparse(tmp_path):
+    script = "conv(x, index); import sys; assert 'pyg_spectral.kernels.triton' not in sys.modules"
+    result = run(script, CC=str(tmp_path / "missing"), TRITON_CACHE_DIR=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+
+
+@needs_triton
 @pytest.mark.parametrize("width", [1, 7, 64, 150, 256])
 def test_triton_repeats_on_a_large_graph_with_hubs(width):
     index = (torch.rand(2, 1_000_000, device="cuda") ** 4 * 30_000).long()
@@ -59,6 +71,13 @@ def test_triton_repeats_on_a_large_graph_with_hubs(width):
         out = ours.step(x, Update(), transposed)
         assert_close(out, exact.step(x.double(), Update(), transposed), 1e-5)
         assert torch.equal(out, ours.step(x, Update(), transposed))
+
+
+@needs_triton
+def test_triton_with_more_tiles_of_columns_than_a_grid_has_rows():
+    x = torch.randn(2, 2**23 + 4, device="cuda")
+    matrix = Matrix(Pattern(star(1).cuda(), (2, 2), "triton"), x.new_ones(2))
+    assert torch.equal(matrix.step(x, Update(), False), x.flip(0))
 
 
 @needs_triton

@@ -1,5 +1,6 @@
 """A sparse matrix and its transpose, each sorted on first use."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,10 +13,26 @@ from pyg_spectral.kernels.sparse import SparseLayout
 from pyg_spectral.kernels.update import Update
 
 
+@cache
+def _triton_runs(device: torch.device) -> bool:
+    """torch's builds for Linux bring Triton, but that needs a C compiler and a recent GPU."""
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # which compiles its driver
+    except Exception:
+        return False
+    return True
+
+
 def layout_class(kernel: str | None, index: Tensor) -> type[Layout]:
     """The kernel of that name, or the default one for the device."""
+    if kernel is None and index.is_cuda:
+        kernel = "triton" if _triton_runs(index.device) else "sparse"
     if kernel is None:
-        return CpuLayout if index.is_cpu else SparseLayout if index.is_cuda else PortableLayout
+        return CpuLayout if index.is_cpu else PortableLayout
     if kernel == "portable":
         return PortableLayout
     if kernel == "sparse":

@@ -18,9 +18,10 @@ class PortableLayout(Layout):
     def __init__(self, *pattern: Any) -> None:
         super().__init__(*pattern)
         row, col = self.row_and_col()
-        row, self.order = row.sort(stable=True)
+        row, order = row.sort(stable=True)
         starts = torch.arange(self.rows + 1, dtype=row.dtype, device=row.device)
-        self.ptr, self.sorted_col = torch.searchsorted(row, starts).to(row.dtype), col[self.order]
+        self.ptr = torch.searchsorted(row, starts, out_int32=row.dtype == torch.int32)
+        self.order, self.sorted_col = order.to(row.dtype), col.index_select(0, order)
 
     def arrange(self, values: Tensor) -> Tensor:
         return values.index_select(0, self.order)

@@ -1,143 +1,118 @@
-"""The recurrence step as a Triton kernel: no atomics, so results repeat bit for bit."""
+"""The recurrence step as a Triton kernel: no atomics, so results repeat bit for bit.
+
+A few threads sum each row. So that a hub does not hold up the rest, the sorted entries are cut into
+equal chunks. A first launch sums those that lie within one row, and the row then adds their sums.
+"""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch_geometric.utils import cumsum
 
-from pyg_spectral.kernels.layout import Layout
+from pyg_spectral.kernels.portable import PortableLayout
 from pyg_spectral.kernels.update import Update
 
-SEGMENT = 128  # a longer row is a hub, and is split between programs
-_TILE = 2048
+HUB = 512  # without a longer row, a step is one launch
+_WARPS, _UNROLL, _MOST_COLUMNS, _DEPTH, _SORT = 2, 4, 64, 1, True
 
 
-class Csr(NamedTuple):
-    col: Tensor
-    values: Tensor
+class Rows(NamedTuple):
+    """What one launch sums."""
+
+    ptr: Tensor
+    order: Tensor | None  # the rows to take, if not all in turn
+    count: int
 
 
-class Work(NamedTuple):
-    """What each output row sums. Longest first, so that a tile's rows end together."""
-
-    row: Tensor
-    start: Tensor
-    length: Tensor
-    is_hub: Tensor  # its range is one of partial sums, not of entries
-
-
-def _by_length(start: Tensor, length: Tensor, is_hub: Tensor) -> Work:
-    row = length.argsort(descending=True, stable=True)
-    return Work(row, start[row], length[row].int(), is_hub[row].to(torch.int8))
-
-
-class TritonLayout(Layout):
+class TritonLayout(PortableLayout):
     def __init__(self, *pattern: Any) -> None:
         super().__init__(*pattern)
-        row, col = self.row_and_col()
-        self.order = row.argsort(stable=True).to(row.dtype)
-        self.sorted_col = col.index_select(0, self.order)
-        length = torch.bincount(row, minlength=self.rows)
-        self.ptr = cumsum(length)
+        ptr, self.chunk, order = self.ptr, 0, None
+        length = ptr.diff()
+        if (longest := int(length.max()) if self.rows else 0) > HUB:
+            # Neither of a hub's two sums is long then, and the chunks' sums are no larger than x.
+            mean = self.count // max(self.rows, self.columns)
+            self.chunk = max(HUB // 8, math.isqrt(longest // 2), mean + 1)
+            cuts = torch.arange(0, self.count + 1, self.chunk, dtype=ptr.dtype, device=ptr.device)
+            row_end = ptr[torch.searchsorted(ptr, cuts[:-1], right=True)]
+            whole = (cuts[1:] <= row_end).nonzero()[:, 0].to(ptr.dtype)
+            self.chunks = Rows(cuts, whole, len(whole))
+            if _SORT:
+                full = (ptr[1:] // self.chunk - (ptr[:-1] + self.chunk - 1) // self.chunk).clamp(
+                    min=0
+                )
+                length = length - full * (self.chunk - 1)
+                order = ((length + 3) // 4).argsort(descending=True, stable=True).to(ptr.dtype)
+        self.all_rows = Rows(ptr, order, self.rows)
 
-        # With segments of √length, neither of a hub's two sums is long.
-        size = max(SEGMENT, math.isqrt(int(length.max()) if self.rows else 0))
-        is_hub = length > size
-        count = (length + size - 1) // size * is_hub
-        first, owner = cumsum(count)[:-1], torch.repeat_interleave(count)
-        offset = (torch.arange(len(owner), device=row.device) - first[owner]) * size
-        self.segments = _by_length(
-            self.ptr[owner] + offset, (length[owner] - offset).clamp(max=size), ~is_hub[owner]
-        )
-        self.whole_rows = _by_length(
-            torch.where(is_hub, first, self.ptr[:-1]), torch.where(is_hub, count, length), is_hub
-        )
-
-    def arrange(self, values: Tensor) -> Csr:
-        return Csr(self.sorted_col, values.index_select(0, self.order))
-
-    def step(self, arranged: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        csr, partial = arranged, x
-        if len(self.segments.row):
-            partial = x.new_empty(len(self.segments.row), x.size(1))
-            _launch(self.segments, csr, x, x, Update(), partial)
-        out = x.new_empty(self.rows, x.size(1)) if out is None else out
-        _launch(self.whole_rows, csr, x, partial, update, out)
+    def step(self, arranged: Tensor, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        sums = None
+        if self.chunk:
+            sums = x.new_empty(self.count // self.chunk, x.shape[1])
+            self._launch(self.chunks, arranged, x, None, Update(), sums)
+        out = x.new_empty(self.rows, x.shape[1]) if out is None else out
+        self._launch(self.all_rows, arranged, x, sums, update, out)
         return out
+
+    def _launch(
+        self,
+        rows: Rows,
+        values: Tensor,
+        x: Tensor,
+        sums: Tensor | None,
+        update: Update,
+        out: Tensor,
+    ) -> None:
+        a, b, c, previous, term, coefficient, total, share, other, dot = update
+        width = x.shape[1]
+        vector, height, columns = _tile(width)
+        grid = -(-rows.count // height), -(-width // columns)
+        dot_width = 0 if other is None or dot is None else dot.numel()
+        dots = x.new_empty(grid if dot_width == 1 else (grid[0], width)) if dot_width else None
+        with torch.cuda.device(x.get_device()):  # Triton launches on the current one
+            _step_kernel[(grid[0] * grid[1],)](  # only the first axis may be long
+                *rows, self.sorted_col, values, x, sums, previous if c else None, term,
+                coefficient, out, total, None if total is None else share, other, dots,
+                a, b, c, width // vector, 1 if sums is None else self.chunk,
+                b != 0,
+                term is not None and term.dim() == 1,
+                coefficient is not None and coefficient.numel() > 1,
+                share is not None and share.numel() > 1,
+                dot_width > 1,
+                vector, height, columns, _UNROLL, num_warps=_WARPS,
+            )  # fmt: skip
+        if dots is not None:
+            torch.sum(dots.view(-1, dot_width), 0, out=dot)
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
-        count, width = self.count, left.size(1)
-        out, (entries, columns) = left.new_empty(count), _tile(width)
-        with _on_device_of(left):
-            _entry_products_kernel[(triton.cdiv(count, entries),)](
-                *self.row_and_col(), left, right, out, count, width, entries, columns
-            )
+        count, width = self.count, left.shape[1]
+        out, (vector, height, columns) = left.new_empty(count), _tile(width)
+        with torch.cuda.device(left.get_device()):
+            _entry_products_kernel[(-(-count // (4 * height)),)](
+                *self.row_and_col(), left, right, out, count, width // vector,
+                vector, 4 * height, columns, num_warps=_WARPS,
+            )  # fmt: skip
         return out
 
 
-def _tile(width: int) -> tuple[int, int]:
-    columns = min(triton.next_power_of_2(width), 128)
-    return min(_TILE // columns, 128), columns
+def _tile(width: int) -> tuple[int, int, int]:
+    """The columns that a thread loads at once, and the rows and columns of a program."""
+    vector, columns = math.gcd(width, 4), min(1 << (width - 1).bit_length(), _MOST_COLUMNS)
+    return vector, max(1, 32 * _WARPS * max(vector, _DEPTH) // columns), columns
 
 
-def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
-    # Triton launches on the current device. Its interpreter takes CPU tensors.
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
-
-
-def _launch(work: Work, csr: Csr, x: Tensor, partial: Tensor, update: Update, out: Tensor) -> None:
-    a, b, c, previous, term, coefficient, total, share, other, dot = update
-    count, width = len(work.row), x.size(1)
-    previous = previous if c else None
-    term = None if term is None else term.expand_as(out).contiguous()
-    rows, columns = _tile(width)
-    programs = triton.cdiv(count, rows)
-    dots = None if other is None else x.new_empty(programs, width)
-    with _on_device_of(x):
-        _step_kernel[programs, triton.cdiv(width, columns)](
-            *work,
-            csr.col,
-            csr.values,
-            x,
-            partial,
-            previous,
-            term,
-            coefficient,
-            out,
-            total,
-            None if total is None else share,
-            other,
-            dots,
-            a,
-            b,
-            c,
-            count,
-            width,
-            HAS_B=b != 0,
-            COEFFICIENT_STRIDE=int(coefficient is not None and coefficient.numel() > 1),
-            SHARE_STRIDE=int(share is not None and share.numel() > 1),
-            ROWS=rows,
-            COLUMNS=columns,
-        )
-    if dots is not None and dot is not None:
-        torch.sum(dots.view(-1, dot.numel()), 0, out=dot)
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["count", "vectors", "chunk"])
 def _step_kernel(
-    work_row: tl.tensor,
-    work_start: tl.tensor,
-    work_length: tl.tensor,
-    work_is_hub: tl.tensor,
+    ptr: tl.tensor,
+    order: tl.tensor,
+    count: tl.int64,
     col: tl.tensor,
     values: tl.tensor,
     x: tl.tensor,
-    partial: tl.tensor,
+    sums: tl.tensor,
     previous: tl.tensor,
     term: tl.tensor,
     coefficient: tl.tensor,
@@ -149,58 +124,89 @@ def _step_kernel(
     a: tl.float64,
     b: tl.float64,
     c: tl.float64,
-    count: tl.int64,
-    width: tl.tensor,
+    vectors: tl.int32,
+    chunk: tl.int32,
     HAS_B: tl.constexpr,
-    COEFFICIENT_STRIDE: tl.constexpr,
-    SHARE_STRIDE: tl.constexpr,
+    TERM_IS_ROW: tl.constexpr,
+    COEFFICIENT_BY_COLUMN: tl.constexpr,
+    SHARE_BY_COLUMN: tl.constexpr,
+    DOT_BY_COLUMN: tl.constexpr,
+    VECTOR: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNROLL: tl.constexpr,
 ) -> None:
-    item = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    exists, within = item < count, (column < width)[None, :]
-    start = tl.load(work_start + item, mask=exists, other=0)
-    length = tl.load(work_length + item, mask=exists, other=0)
-    is_hub = tl.load(work_is_hub + item, mask=exists, other=0) != 0
+    width = vectors * VECTOR  # which tells the compiler how a row is aligned
+    # All rows take one tile of columns before the next, which then may stay in the cache.
+    programs = tl.num_programs(0) // tl.cdiv(width, COLUMNS)
+    program, tile = (tl.program_id(0) % programs).to(tl.int64), tl.program_id(0) // programs
+    row = (program * ROWS + tl.arange(0, ROWS))[:, None]
+    column = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
+    exists, within = row < count, column < width
+    if order is not None:
+        row = tl.load(order + row, mask=exists, other=0).to(tl.int64)
+    start, end = (
+        tl.load(ptr + row, mask=exists, other=0),
+        tl.load(ptr + row + 1, mask=exists, other=0),
+    )
+    length = end - start
+    if sums is not None:  # a row is `head` entries, `whole` chunks, and the remaining entries
+        head = (chunk - start % chunk) % chunk
+        first, whole = (start + head) // chunk, tl.maximum(length - head, 0) // chunk
+        length -= whole * (chunk - 1)
 
     dtype = out.dtype.element_ty
     total = tl.zeros((ROWS, COLUMNS), dtype)
     done, longest = 0, tl.max(length)
     while done < longest:
-        active, place = done < length, start + done
-        is_entry = active & ~is_hub
-        source = tl.load(col + place, mask=is_entry, other=0).to(tl.int64)
-        weight = tl.load(values + place, mask=is_entry, other=0.0)
-        at = source[:, None] * width + column[None, :]
-        total += weight[:, None] * tl.load(x + at, mask=is_entry[:, None] & within, other=0.0)
-        at = place[:, None] * width + column[None, :]
-        total += tl.load(partial + at, mask=(active & is_hub)[:, None] & within, other=0.0)
-        done += 1
+        for ahead in tl.static_range(UNROLL):  # so that several loads are under way at once
+            k = done + ahead
+            active = k < length
+            if sums is None:
+                source = tl.load(col + start + k, mask=active, other=0)
+                weight = tl.load(values + start + k, mask=active, other=0.0)
+                begin = x + source.to(tl.int64) * width
+            else:
+                is_sum = (k >= head) & (k < head + whole)
+                place = start + k + tl.where(k < head, 0, whole * (chunk - 1))
+                source = tl.load(col + place, mask=active & ~is_sum, other=0)
+                weight = tl.load(values + place, mask=active & ~is_sum, other=1.0)
+                offset = tl.where(is_sum, first + k - head, source).to(tl.int64) * width
+                begin = tl.where(is_sum, sums, x) + offset
+            total += weight * tl.load(begin + column, mask=active & within, other=0.0)
+        done += UNROLL
 
-    row = tl.load(work_row + item, mask=exists, other=0)
-    at, mask = row[:, None] * width + column[None, :], exists[:, None] & within
+    at, mask = row * width + column, exists & within
     total *= tl.full((1, 1), a, dtype)
     if HAS_B:
         total += tl.full((1, 1), b, dtype) * tl.load(x + at, mask=mask)
     if previous is not None:
         total += tl.full((1, 1), c, dtype) * tl.load(previous + at, mask=mask)
     if term is not None:
-        summand = tl.load(term + at, mask=mask)
+        summand = tl.load(term + (0 * row + column if TERM_IS_ROW else at), mask=mask)
         if coefficient is not None:
-            summand *= tl.load(coefficient + column[None, :] * COEFFICIENT_STRIDE, mask=within)
+            summand *= _factors(coefficient, column, within, COEFFICIENT_BY_COLUMN)
         total += summand
     tl.store(out + at, total, mask=mask)
     if running is not None:
-        factor = tl.load(share + column[None, :] * SHARE_STRIDE, mask=within)
-        tl.store(running + at, tl.load(running + at, mask=mask) + factor * total, mask=mask)
-    if other is not None:  # each program's part of the dot products, which torch adds up
+        added = _factors(share, column, within, SHARE_BY_COLUMN) * total
+        tl.store(running + at, tl.load(running + at, mask=mask) + added, mask=mask)
+    if dots is not None:  # each program's part of the dot products, which torch adds up
         products = tl.where(mask, total * tl.load(other + at, mask=mask), 0.0)
-        part = dots + tl.program_id(0).to(tl.int64) * width + column
-        tl.store(part, tl.sum(products, axis=0), mask=column < width)
+        if DOT_BY_COLUMN:
+            tl.store(dots + program * width + column, tl.sum(products, 0)[None, :], mask=within)
+        else:
+            tl.store(dots + tl.program_id(0), tl.sum(products))
 
 
 @triton.jit
+def _factors(
+    numbers: tl.tensor, column: tl.tensor, within: tl.tensor, BY_COLUMN: tl.constexpr
+) -> tl.tensor:
+    return tl.load(numbers + column, mask=within) if BY_COLUMN else tl.load(numbers)
+
+
+@triton.jit(do_not_specialize=["row", "col", "count", "vectors"])
 def _entry_products_kernel(
     row: tl.tensor,
     col: tl.tensor,
@@ -208,20 +214,22 @@ def _entry_products_kernel(
     right: tl.tensor,
     out: tl.tensor,
     count: tl.int64,
-    width: tl.tensor,
+    vectors: tl.int32,
+    VECTOR: tl.constexpr,
     ENTRIES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
+    width = vectors * VECTOR
     entry = tl.program_id(0).to(tl.int64) * ENTRIES + tl.arange(0, ENTRIES)
     exists = entry < count
     left_rows = left + tl.load(row + entry, mask=exists, other=0).to(tl.int64)[:, None] * width
     right_rows = right + tl.load(col + entry, mask=exists, other=0).to(tl.int64)[:, None] * width
     total = tl.zeros((ENTRIES, COLUMNS), out.dtype.element_ty)
-    first = 0
-    while first < width:
-        column = (first + tl.arange(0, COLUMNS))[None, :]
+    tile = 0
+    while tile * COLUMNS < width:
+        column = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
         mask = exists[:, None] & (column < width)
         own = tl.load(left_rows + column, mask=mask, other=0.0)
         total += own * tl.load(right_rows + column, mask=mask, other=0.0)
-        first += COLUMNS
+        tile += 1
     tl.store(out + entry, tl.sum(total, axis=1), mask=exists)

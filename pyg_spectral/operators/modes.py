@@ -17,7 +17,7 @@ _NO_TENSORS = {type(None), bool, int, float, list}
 def needs_plain_ops() -> bool:
     """Whether a tracer or a function transform has to see every tensor operation."""
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting() or _compat.in_function_transform()
+        return _compat.is_exporting() or _compat.in_function_transform()
     return _compat.is_transformed()
 
 

@@ -74,6 +74,14 @@ def test_compiles_without_a_break(case):
 
 
 @every_edge_layer
+def test_a_compiled_layer_stays_on_the_kernels(case):
+    layer, sample, seen = case.layer(), case.sample(), []
+    record = torch.compile(layer, backend=lambda traced, _: seen.append(traced.code) or traced)
+    record(sample.features(), *sample[:2])
+    assert "pyg_spectral.find" in "".join(seen)
+
+
+@every_edge_layer
 def test_compiles_with_a_graph_and_with_learned_weights(case):
     layer, sample = case.layer(), case.sample()
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")

@@ -32,7 +32,7 @@ def kernel(request, monkeypatch):
     """Its name and its device."""
     if request.param == "triton":
         pytest.importorskip("triton")
-        monkeypatch.setattr("pyg_spectral.kernels.triton.SEGMENT", 4)
+        monkeypatch.setattr("pyg_spectral.kernels.triton.HUB", 4)
     return (None, "cpu") if "cpu" in request.param else (request.param, GPU)
 
 
@@ -105,14 +105,16 @@ def test_triton_compiles_for_a_gpu():
 import triton
 from triton.backends.compiler import GPUTarget
 from pyg_spectral.kernels.triton import _entry_products_kernel, _step_kernel
-types = dict(work_row="*i64", work_start="*i64", work_length="*i32", work_is_hub="*i8", row="*i32",
-             col="*i32", a="fp64", b="fp64", c="fp64", count="i64", width="i32")
+types = dict.fromkeys(["ptr", "order", "row", "col"], "*i32")
+types |= dict(a="fp64", b="fp64", c="fp64", count="i64", vectors="i32", chunk="i32")
+flags = ["HAS_B", "TERM_IS_ROW", "COEFFICIENT_BY_COLUMN", "SHARE_BY_COLUMN", "DOT_BY_COLUMN"]
+absent = dict.fromkeys("order sums previous term coefficient running share other dots".split())
+wide, narrow = (dict(VECTOR=v, ROWS=r, COLUMNS=c, UNROLL=4) for v, r, c in [(4, 4, 64), (1, 64, 1)])
 for kernel, constants in [
-    (_step_kernel, dict(HAS_B=True, COEFFICIENT_STRIDE=1, SHARE_STRIDE=1, ROWS=32, COLUMNS=64)),
-    (_step_kernel, dict(HAS_B=False, COEFFICIENT_STRIDE=0, ROWS=128, COLUMNS=1, width=1,
-                        previous=None, term=None, coefficient=None, SHARE_STRIDE=0,
-                        running=None, share=None, other=None, dots=None)),
-    (_entry_products_kernel, dict(ENTRIES=32, COLUMNS=64)),
+    (_step_kernel, wide | dict.fromkeys(flags, True)),
+    (_step_kernel, wide | dict.fromkeys(flags, False)),
+    (_step_kernel, narrow | dict.fromkeys(flags, False) | absent),
+    (_entry_products_kernel, dict(VECTOR=4, ENTRIES=32, COLUMNS=64)),
 ]:
     signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
     signature |= dict.fromkeys(constants, "constexpr")

@@ -71,7 +71,9 @@ def twins():
         ours, theirs = (
             getattr(m, name)(*sizes, **options).double() for m in (nn, torch_geometric.nn)
         )
-        theirs.bias.data.normal_()
+        theirs.to(
+            torch.get_default_device()
+        ).bias.data.normal_()  # which ChebConv leaves on the CPU
         ours.load_state_dict(theirs.state_dict())
         return ours, theirs
 

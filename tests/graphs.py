@@ -49,10 +49,13 @@ def star(leaves):
 
 def messy(n=7, edges=9, weighted=True, symmetric=True, seed=0):
     """Unsorted, with a repeated edge, a repeated loop and an isolated last node."""
-    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
-    index = torch.randint(n - 1, (2, edges), generator=generator)
+    alike = {
+        "generator": torch.Generator("cpu").manual_seed(seed),
+        "device": "cpu",
+    }  # on any device
+    index = here(torch.randint(n - 1, (2, edges), **alike))
     index = torch.cat([index, index[:, :1], torch.ones(2, 2).long()], dim=1)
-    weight = torch.rand(index.size(1), generator=generator, dtype=torch.float64) + 0.5
+    weight = here(torch.rand(index.size(1), dtype=torch.float64, **alike)) + 0.5
     sample = Sample(index, weight if weighted else None, n)
     return sample.symmetric() if symmetric else sample
 

@@ -16,7 +16,6 @@ from pyg_spectral.kernels.portable import PortableLayout
 from pyg_spectral.kernels.update import Update
 
 HUB = 512  # without a longer row, a step is one launch
-_WARPS, _UNROLL, _MOST_COLUMNS, _DEPTH, _SORT = 2, 4, 64, 1, True
 
 
 class Rows(NamedTuple):
@@ -24,15 +23,14 @@ class Rows(NamedTuple):
 
     ptr: Tensor
     order: Tensor | None  # the rows to take, if not all in turn
-    count: int
+    size: int
 
 
 class TritonLayout(PortableLayout):
     def __init__(self, *pattern: Any) -> None:
         super().__init__(*pattern)
-        ptr, self.chunk, order = self.ptr, 0, None
-        length = ptr.diff()
-        if (longest := int(length.max()) if self.rows else 0) > HUB:
+        ptr, self.chunk, self.all_rows = self.ptr, 0, Rows(self.ptr, None, self.rows)
+        if (longest := int(ptr.diff().max()) if self.rows else 0) > HUB:
             # Neither of a hub's two sums is long then, and the chunks' sums are no larger than x.
             mean = self.count // max(self.rows, self.columns)
             self.chunk = max(HUB // 8, math.isqrt(longest // 2), mean + 1)
@@ -40,13 +38,7 @@ class TritonLayout(PortableLayout):
             row_end = ptr[torch.searchsorted(ptr, cuts[:-1], right=True)]
             whole = (cuts[1:] <= row_end).nonzero()[:, 0].to(ptr.dtype)
             self.chunks = Rows(cuts, whole, len(whole))
-            if _SORT:
-                full = (ptr[1:] // self.chunk - (ptr[:-1] + self.chunk - 1) // self.chunk).clamp(
-                    min=0
-                )
-                length = length - full * (self.chunk - 1)
-                order = ((length + 3) // 4).argsort(descending=True, stable=True).to(ptr.dtype)
-        self.all_rows = Rows(ptr, order, self.rows)
+            self.chunk = self.chunk if len(whole) else 0
 
     def step(self, arranged: Tensor, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
         sums = None
@@ -68,8 +60,8 @@ class TritonLayout(PortableLayout):
     ) -> None:
         a, b, c, previous, term, coefficient, total, share, other, dot = update
         width = x.shape[1]
-        vector, height, columns = _tile(width)
-        grid = -(-rows.count // height), -(-width // columns)
+        vector, height, columns, unroll, warps = _tile(width)
+        grid = -(-rows.size // height), -(-width // columns)
         dot_width = 0 if other is None or dot is None else dot.numel()
         dots = x.new_empty(grid if dot_width == 1 else (grid[0], width)) if dot_width else None
         with torch.cuda.device(x.get_device()):  # Triton launches on the current one
@@ -82,26 +74,37 @@ class TritonLayout(PortableLayout):
                 coefficient is not None and coefficient.numel() > 1,
                 share is not None and share.numel() > 1,
                 dot_width > 1,
-                vector, height, columns, _UNROLL, num_warps=_WARPS,
+                vector, height, columns, unroll, num_warps=warps,
             )  # fmt: skip
         if dots is not None:
             torch.sum(dots.view(-1, dot_width), 0, out=dot)
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         count, width = self.count, left.shape[1]
-        out, (vector, height, columns) = left.new_empty(count), _tile(width)
+        out, (vector, height, columns, _, warps) = left.new_empty(count), _tile(width)
         with torch.cuda.device(left.get_device()):
             _entry_products_kernel[(-(-count // (4 * height)),)](
                 *self.row_and_col(), left, right, out, count, width // vector,
-                vector, 4 * height, columns, num_warps=_WARPS,
+                vector, 4 * height, columns, num_warps=warps,
             )  # fmt: skip
         return out
 
 
-def _tile(width: int) -> tuple[int, int, int]:
-    """The columns that a thread loads at once, and the rows and columns of a program."""
-    vector, columns = math.gcd(width, 4), min(1 << (width - 1).bit_length(), _MOST_COLUMNS)
-    return vector, max(1, 32 * _WARPS * max(vector, _DEPTH) // columns), columns
+class Tile(NamedTuple):
+    """How a program is shaped."""
+
+    vector: int  # the columns that a thread loads at once
+    rows: int
+    columns: int
+    unroll: int
+    warps: int
+
+
+def _tile(width: int) -> Tile:
+    """The shapes that were fastest on an H100."""
+    vector, columns = math.gcd(width, 4), min(1 << (width - 1).bit_length(), 128)
+    unroll, warps = (4, 2) if vector == 4 else (8, 1)
+    return Tile(vector, max(1, 32 * warps * vector // columns), columns, unroll, warps)
 
 
 @triton.jit(do_not_specialize=["count", "vectors", "chunk"])

@@ -24,7 +24,7 @@ from pyg_spectral.operators.modes import is_autocast, is_readable, is_watched, n
 from pyg_spectral.operators.sharded import ShardedOperator
 
 Weight: TypeAlias = Linear | list[Linear] | Tensor | None
-_NARROW = 32  # one pass over so many columns beats two over any number
+_NARROW = 32  # one pass over so many columns takes about as long as two over very few
 
 
 def apply(
@@ -114,11 +114,12 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
 def _with_matrix(
     operator: Operator, expansion: Expansion, x: Tensor, matrix: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """With the recurrence on whichever side of the matrix it moves fewer numbers."""
+    """Filter before or after the matrix, whichever is less work."""
     (outputs, inputs), (rows, columns), dtype = matrix.shape, operator.source.shape, x.dtype
     numbers = expansion.coefficients
     smaller = inputs < outputs or (rows < columns and inputs * rows < outputs * columns)
-    if not smaller and inputs <= max(1.5 * outputs, _NARROW) and rows <= columns:
+    similar = inputs <= 1.5 * outputs or (inputs <= _NARROW and x.dim() == 2)
+    if similar and not smaller and rows <= columns:
         smaller = _spares_backward(operator, numbers, x, matrix)
     if smaller and (numbers is None or numbers.dim() == 1) and x.layout == torch.strided:
         filtered = _with_numbers(operator, expansion, x)
@@ -140,7 +141,8 @@ def _spares_backward(operator: Operator, numbers: Tensor | None, x: Tensor, matr
     if x.requires_grad or not (matrix.requires_grad and torch.is_grad_enabled()):
         return False
     halves = x.dtype == torch.float16 or is_autocast(x)  # in which a hub's sum may overflow
-    return operator.source.is_fixed() and not (halves or getattr(numbers, "requires_grad", False))
+    learned = numbers is not None and numbers.requires_grad
+    return not (halves or learned) and operator.fixed(working_dtype(x.dtype)) is not None
 
 
 def _with_numbers(operator: Operator, expansion: Expansion, x: Tensor) -> Tensor:

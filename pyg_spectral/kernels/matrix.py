@@ -1,5 +1,7 @@
 """A sparse matrix and its transpose, each sorted on first use."""
 
+import os
+import shutil
 from functools import cache
 from typing import Any
 
@@ -18,6 +20,8 @@ def _triton_runs(device: torch.device) -> bool:
     """torch's builds for Linux bring Triton, but that needs a C compiler and a recent GPU."""
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return False
+    if not any(shutil.which(os.environ.get("CC", name)) for name in ("gcc", "clang")):
+        return False  # even if the driver is cached, a launcher may not be
     try:
         import triton
 

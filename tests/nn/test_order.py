@@ -32,11 +32,12 @@ def test_a_first_layer_may_spare_its_backward_product(widths, name, needs_grad, 
     assert widths == expected
 
 
-def test_learned_weights_and_many_targets_stay_at_the_narrower_width(widths):
+def test_learned_weights_many_targets_and_batches_stay_at_the_narrower_width(widths):
     x = torch.randn(10, 32)
     nn.SGConv(32, 1, K=2)(x, star(9), torch.ones(18, requires_grad=True))
     nn.SAGEConv((32, 4), 1)((x, torch.randn(500, 4)), star(9))
-    assert widths == [1, 1, 1]
+    nn.GCNConv(32, 1)(x.expand(4, 10, 32), star(9))
+    assert widths == [1, 1, 1, 4]
 
 
 @pytest.mark.parametrize("autocast", [False, True])

@@ -71,9 +71,8 @@ def twins():
         ours, theirs = (
             getattr(m, name)(*sizes, **options).double() for m in (nn, torch_geometric.nn)
         )
-        theirs.to(
-            torch.get_default_device()
-        ).bias.data.normal_()  # which ChebConv leaves on the CPU
+        theirs.to(torch.get_default_device())  # PyG's ChebConv has its bias on the CPU
+        theirs.bias.data.normal_()
         ours.load_state_dict(theirs.state_dict())
         return ours, theirs
 

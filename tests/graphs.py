@@ -49,10 +49,8 @@ def star(leaves):
 
 def messy(n=7, edges=9, weighted=True, symmetric=True, seed=0):
     """Unsorted, with a repeated edge, a repeated loop and an isolated last node."""
-    alike = {
-        "generator": torch.Generator("cpu").manual_seed(seed),
-        "device": "cpu",
-    }  # on any device
+    # Drawn on the CPU, so that every device gets the same graph.
+    alike = {"generator": torch.Generator("cpu").manual_seed(seed), "device": "cpu"}
     index = here(torch.randint(n - 1, (2, edges), **alike))
     index = torch.cat([index, index[:, :1], torch.ones(2, 2).long()], dim=1)
     weight = here(torch.rand(index.size(1), dtype=torch.float64, **alike)) + 0.5

@@ -13,7 +13,8 @@ from test_devices import WAITS
 from torch.utils._pytree import tree_leaves
 
 from pyg_spectral import Graph
-from pyg_spectral.kernels.matrix import Matrix, Pattern, layout_class
+from pyg_spectral.kernels.choice import layout_class
+from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.update import Update
 
 from cases import LAYERS, assert_close
@@ -40,6 +41,10 @@ def run(script, **environment):
         ("conv(x, torch.sparse_csr_tensor([0, 2, 1], [0], [1.0], (2, 2)))", "compressed indices"),
         ("conv(torch.sparse_coo_tensor([[0], [9]], [1.0], (2, 2)), index)", "outside its shape"),
         ("torch.export.export(conv, (x, index)).module()(x, -index)", "does not exist"),
+        (
+            "torch.export.export(conv, (x, index, x[0, :1] * 1)).module()(x, index, x[0, :1] / 0)",
+            "NaN",
+        ),
     ],
 )
 def test_a_check_on_the_device_stops_the_process_and_says_why(script, message):
@@ -129,7 +134,8 @@ def test_a_step_never_waits_and_replays_in_a_cuda_graph(name, learned, layer_nam
     with torch.cuda.graph(captured):  # fails at any wait for the device
         results = step()
     captured.replay()
-    tolerance = 0 if name == "triton" and not learned else 1e-3  # degrees are summed by torch
-    torch.testing.assert_close(
-        tree_leaves(results), tree_leaves(expected), rtol=tolerance, atol=tolerance
-    )
+    results, expected = tree_leaves(results), tree_leaves(expected)
+    if learned:  # torch sums the weights' gradient, and does not repeat bit for bit
+        torch.testing.assert_close(results.pop(), expected.pop(), rtol=1e-3, atol=1e-3)
+    tolerance = 0 if name == "triton" else 1e-3
+    torch.testing.assert_close(results, expected, rtol=tolerance, atol=tolerance)

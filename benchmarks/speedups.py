@@ -130,14 +130,14 @@ def _rounded(ratios: dict[str, float]) -> str:
     return ", ".join(f"{peer} {ratio:.2f}×" for peer, ratio in ratios.items())
 
 
-def report(graphs: Graphs, picture: Path, names: Sequence[str] = GRAPHS) -> str:
-    found = measure(graphs.get, names, rows())
+def report(graphs: Graphs, picture: Path) -> str:
+    found = measure(graphs.get, GRAPHS, rows())
     figure, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
     for number, (row, cells) in enumerate(found.items()):
-        points = [(i + (number - 2.5) / 9, r) for i, n in enumerate(names) for r in cells[n].best]
+        points = [(i + (number - 2.5) / 9, r) for i, n in enumerate(GRAPHS) for r in cells[n].best]
         ax.plot(*zip(*points, strict=True), "o", label=row.replace("`", ""), alpha=0.7)
     ax.axhline(1, color="black", linewidth=0.8)
-    ax.set_xticks(range(len(names)), names)
+    ax.set_xticks(range(len(GRAPHS)), GRAPHS)
     ax.set(yscale="log", ylabel="PyG's best time / ours, for each case")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.grid(alpha=0.3)

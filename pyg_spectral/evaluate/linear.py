@@ -13,7 +13,7 @@ from pyg_spectral.graph.features import densified
 from pyg_spectral.graph.formats import checked_entries
 from pyg_spectral.operators.complex import split
 from pyg_spectral.operators.dense import linear
-from pyg_spectral.operators.modes import needs_plain_ops
+from pyg_spectral.operators.modes import is_autocast, needs_plain_ops
 from pyg_spectral.operators.product import Product
 
 
@@ -48,7 +48,7 @@ def check_weight(weight: Tensor, x: Tensor) -> None:
         and working_dtype(weight.dtype) == working_dtype(x.dtype)
         and not weight.is_complex()
     )
-    if not (fits or torch.is_autocast_enabled(x.device.type)):
+    if not (fits or is_autocast(x)):
         raise ValueError(
             f"'x' is {x.dtype}, but the layer's weights are {weight.dtype}. "
             f"Pass x.to({as_type(x.new_empty(0), weight.dtype).dtype}), or convert the model."

@@ -29,7 +29,8 @@ class Rows(NamedTuple):
 class TritonLayout(PortableLayout):
     def __init__(self, *pattern: Any) -> None:
         super().__init__(*pattern)
-        ptr, self.chunk, self.all_rows = self.ptr, 0, Rows(self.ptr, None, self.rows)
+        ptr, self.all_rows = self.ptr, Rows(self.ptr, None, self.rows)
+        self.chunks: Rows | None = None
         if (longest := int(ptr.diff().max()) if self.rows else 0) > HUB:
             # Neither of a hub's two sums is long then, and the chunks' sums are no larger than x.
             mean = self.count // max(self.rows, self.columns)
@@ -37,12 +38,11 @@ class TritonLayout(PortableLayout):
             cuts = torch.arange(0, self.count + 1, self.chunk, dtype=ptr.dtype, device=ptr.device)
             row_end = ptr[torch.searchsorted(ptr, cuts[:-1], right=True)]
             whole = (cuts[1:] <= row_end).nonzero()[:, 0].to(ptr.dtype)
-            self.chunks = Rows(cuts, whole, len(whole))
-            self.chunk = self.chunk if len(whole) else 0
+            self.chunks = Rows(cuts, whole, len(whole)) if len(whole) else None
 
     def step(self, arranged: Tensor, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
         sums = None
-        if self.chunk:
+        if self.chunks is not None:
             sums = x.new_empty(self.count // self.chunk, x.shape[1])
             self._launch(self.chunks, arranged, x, None, Update(), sums)
         out = x.new_empty(self.rows, x.shape[1]) if out is None else out

@@ -1,12 +1,12 @@
 """Spectral graph convolutions for PyTorch Geometric."""
 
 from pyg_spectral import filters, nn, transforms
+from pyg_spectral.conversion.convert import convert, revert
 from pyg_spectral.evaluate.interpolate import interpolate
 from pyg_spectral.fourier.basis import Eigenbasis
 from pyg_spectral.graph.energy import dirichlet_energy, rayleigh_quotient
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.normalize import normalize
-from pyg_spectral.nn.convert import convert
 from pyg_spectral.nn.hops import required_hops
 
 __version__ = "0.2.0"
@@ -21,5 +21,6 @@ __all__ = [
     "normalize",
     "rayleigh_quotient",
     "required_hops",
+    "revert",
     "transforms",
 ]

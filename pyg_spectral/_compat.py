@@ -3,8 +3,10 @@
 tests/test_compat.py says which one has moved, and that none stands elsewhere.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch.nn import Module
 from torch.nn.modules import module as torch_module
 from torch.utils._python_dispatch import _disable_current_modes
 from torch_geometric.nn import MessagePassing
+from torch_geometric.sampler import NeighborSampler
 
 assert_later = torch._assert_async
 MPS_ASSERTS = torch.__version__ >= "2.13"
@@ -23,7 +26,7 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 is_lazy_zero = Tensor._is_zerotensor
 no_torch_function = torch._C._disabled_torch_function_impl
-without_subclasses = torch._C.DisableTorchFunctionSubclass
+without_dispatch = torch._C._DisableTorchDispatch
 wrapper_tensor = Tensor._make_wrapper_subclass
 COPY_OPERATOR = "_to_copy"
 COMPILED_PREFIX = "_orig_mod."
@@ -179,16 +182,51 @@ def take_cached_graph(layer: MessagePassing) -> tuple[Any, Tensor | None] | None
     return found
 
 
+def is_pygs_binding(layer: MessagePassing, name: str) -> bool:
+    """PyG binds one of its versions of `propagate` to a layer that it explains or decomposes."""
+    own = [
+        getattr(type(layer), version, None) for version in ("_orig_propagate", "_jinja_propagate")
+    ]
+    return getattr(vars(layer).get(name), "__func__", vars) in own
+
+
 def change_class(layer: MessagePassing, kind: Any) -> None:
-    """Make one of PyG's layers an instance of `kind`, without its generated code."""
-    blank, state = kind.__new__(kind), vars(layer)
+    """Make a layer an instance of `kind`, with what PyG derives from a layer's class."""
+    blank = kind.__new__(kind)
     MessagePassing.__init__(blank)
-    # PyG binds one of its own two versions of `propagate` to a layer that it has explained.
-    own = type(layer)._orig_propagate, type(layer)._jinja_propagate
-    if getattr(state.get("propagate"), "__func__", None) in own:
-        del state["propagate"]
-    explain, layer._explain = layer.explain, None
-    layer.__class__ = kind
+    if is_pygs_binding(layer, "propagate"):
+        del layer.propagate
+    explain, parts = layer.explain, layer.decomposed_layers
+    layer._explain, layer._decomposed_layers, layer.__class__ = None, 1, kind
     layer.inspector, layer._fused_user_args = blank.inspector, blank._fused_user_args
     layer._user_args = blank._user_args
-    layer.explain = explain
+    layer.explain, layer.decomposed_layers = explain, parts
+
+
+def shallow_copy(module: Module, for_child: Callable[[Any], Any]) -> Any:
+    """A module with the same attributes, and with other children. `copy` would share those."""
+    twin = object.__new__(type(module))
+    children = {name: for_child(child) for name, child in module._modules.items()}
+    vars(twin).update(vars(module), _modules=children)
+    return twin
+
+
+def with_sampling(sampler: Any, draw: Callable[..., Any] | None) -> Any:
+    """A copy of a `NeighborSampler` that finds the seeds' neighbours by `draw`, or by itself."""
+    twin = copy(sampler)
+    vars(twin).pop("_sample", None)
+    if draw is not None:
+        twin._sample = partial(draw, twin)
+    return twin
+
+
+def overrides_sampling(sampler: Any) -> bool:
+    return type(sampler)._sample is not NeighborSampler._sample
+
+
+def subclass_on(kind: Any, tensor: Tensor) -> Any:
+    """An instance of a dispatching subclass, on that tensor's memory if it has any."""
+    if type(tensor) is Tensor and not torch._is_functional_tensor(tensor):
+        return Tensor._make_subclass(kind, tensor)
+    options = {"dtype": tensor.dtype, "device": tensor.device}
+    return wrapper_tensor(kind, tensor.shape, tensor.stride(), tensor.storage_offset(), **options)

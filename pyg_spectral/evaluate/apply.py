@@ -61,7 +61,10 @@ def apply_then(
     lin: Linear,
     root: tuple[Linear, Tensor] | None = None,
 ) -> Tensor:
-    """`lin(apply(operator, expansion, x))`, plus a `root` map of other features."""
+    """`lin(apply(operator, expansion, x))`, plus a `root` map of other features.
+
+    In that order autograd does not keep `x` for `lin`, so the caller may edit it in place.
+    """
     dtype, matrix = x.dtype, plain_weight(lin, x) if operator.linear else None
     if matrix is None:
         out = transform(lin, apply(operator, expansion, x), dtype)
@@ -74,7 +77,7 @@ def apply_then(
         else:
             bias = finish(transform(*root, y.dtype), bias, working_dtype(dtype))
     operator = operator.affine(expansion.scale, expansion.shift)
-    return _with_matrix(operator, expansion, x, matrix, bias)
+    return _with_matrix(operator, expansion, x, matrix, bias, root is None or root[1] is not x)
 
 
 def finish(out: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -112,19 +115,26 @@ def _check_counts(expansion: Expansion, weight: Weight) -> None:
 
 
 def _with_matrix(
-    operator: Operator, expansion: Expansion, x: Tensor, matrix: Tensor, bias: Tensor | None
+    operator: Operator,
+    expansion: Expansion,
+    x: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None,
+    editable: bool = False,
 ) -> Tensor:
-    """Filter before or after the matrix, whichever is less work."""
+    """Filter before or after the matrix, whichever is less work. Keep no `editable` `x`."""
     (outputs, inputs), (rows, columns), dtype = matrix.shape, operator.source.shape, x.dtype
     numbers = expansion.coefficients
     smaller = inputs < outputs or (rows < columns and inputs * rows < outputs * columns)
     similar = inputs <= 1.5 * outputs or (inputs <= _NARROW and x.dim() == 2)
     if similar and not smaller and rows <= columns:
         smaller = _spares_backward(operator, numbers, x, matrix)
+    needs_copy = editable and matrix.requires_grad and torch.is_grad_enabled()
+    smaller = smaller or (needs_copy and inputs == outputs and rows == columns)
     if smaller and (numbers is None or numbers.dim() == 1) and x.layout == torch.strided:
         filtered = _with_numbers(operator, expansion, x)
         return finish(multiply(matrix, filtered, dtype, bias), None, dtype)
-    mapped = multiply(matrix, x, dtype)
+    mapped = multiply(matrix, x.clone() if needs_copy and x.layout == torch.strided else x, dtype)
     fits = bias is not None and x.dim() == 2 and is_addend(bias, mapped, rows, outputs)
     if (
         fits

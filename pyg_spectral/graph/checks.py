@@ -122,8 +122,8 @@ def check_index_range(edge_index: Tensor, num_nodes: int) -> None:
 
 def check_weight_shape(edge_weight: Tensor, edge_index: Tensor) -> None:
     shape, count = list(edge_weight.shape), edge_index.size(1)
-    is_column = len(shape) == 1 or (len(shape) == 2 and shape[1] == 1)
-    if not is_column or shape[0] != count:
+    is_vector = len(shape) == 1 or (len(shape) == 2 and (shape[1] == 1 or shape[0] == 1))
+    if not is_vector or edge_weight.numel() != count:
         raise ValueError(
             f"'edge_weight' must have shape [{count}], but has {shape}. Give one number for "
             "each edge, and filter the weights whenever you filter the edges."

@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.devices import has_float64
 
+# The columns of a table of full degrees. `AddFullDegree` stores the first four, so they are fixed.
+LOADER_COLUMNS = 7
+INCOMING, LOOPS, LOOP_COUNT, EDGE_COUNT, LAST_LOOP, OUTGOING, DIRECTED = range(LOADER_COLUMNS)
 SAMPLED_BACKWARDS = (
     "A sampled graph holds the edges into its nodes, which flow='target_to_source' would not "
     "follow. Use the default flow, and reverse the full graph's edges if need be."
@@ -31,8 +35,11 @@ class Edges(NamedTuple):
             return self
         return Edges(*(part.cpu() if isinstance(part, Tensor) else part for part in self))  # type: ignore[arg-type]
 
-    def samples_directed(self) -> bool:
-        return self.full_degree is not None and self.full_degree.shape[1:] == (5,)
+    def samples_directed(self) -> Tensor:
+        """Whether these edges are a sample of a directed graph."""
+        if self.full_degree is None or self.full_degree.shape[1:] != (LOADER_COLUMNS,):
+            return self.edge_index.new_zeros((), dtype=torch.bool)
+        return self.full_degree[:, DIRECTED].any()
 
     def has_negative_weight(self) -> bool:
         return self.edge_weight is not None and bool((self.edge_weight < 0).any())

@@ -22,7 +22,8 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def sum_at(index: Tensor, values: Tensor, size: int) -> Tensor:
-    return values.new_zeros(size).index_add(0, index, values)
+    # The TorchScript exporter to ONNX turns `index_add` into an assignment, which loses repeats.
+    return values.new_zeros(size).scatter_add(0, index.long(), values)
 
 
 def degree_table(
@@ -37,6 +38,13 @@ def degree_table(
     return [sum_at(target, weight - loop, num_nodes), sum_at(target, loop, num_nodes), loop_count]
 
 
+def last_loops(source: Tensor, target: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
+    """The weight of each node's last loop, or 0."""
+    numbers = torch.arange(1, source.size(0) + 1, device=source.device) * (source == target)
+    last = numbers.new_zeros(num_nodes).scatter_reduce(0, target.long(), numbers, "amax")
+    return torch.cat([weight.new_zeros(1), weight]).index_select(0, last)
+
+
 def normalized_entries(
     edge_index: Tensor,
     edge_weight: Tensor | None,
@@ -46,8 +54,12 @@ def normalized_entries(
     self_loops: float | None,
     laplacian: bool,
     full_degree: Tensor | None = None,
+    given_loops: str = "summed",
 ) -> Entries:
-    """Degrees are summed over `edge_index[1]`. No shape here depends on a tensor's values."""
+    """Degrees are summed over `edge_index[1]`. No shape here depends on a tensor's values.
+
+    The options are those of the specs `Adjacency` and `Laplacian`.
+    """
     source, target = edge_index[0], edge_index[1]
     if edge_weight is not None:
         edge_weight = edge_weight.to(dtype)
@@ -67,9 +79,17 @@ def normalized_entries(
 
     if self_loops is None:
         loop = torch.zeros_like(loop)
+    elif self_loops != 0 and given_loops == "added to":
+        loop = loop + self_loops
+    elif self_loops != 0 and given_loops == "replaced":
+        loop = torch.full_like(loop, self_loops)
     elif self_loops != 0:
         if edge_weight is None:
             loop = torch.ones_like(loop)  # repeats count once
+        elif given_loops == "last" and full_degree is not None and full_degree.dim() == 2:
+            loop = _last_loops_of_table(full_degree)
+        elif given_loops == "last":
+            loop = last_loops(source, target, edge_weight, num_nodes)
         loop = loop.masked_fill(loop_count == 0, self_loops)
 
     if normalization is None:
@@ -89,6 +109,16 @@ def normalized_entries(
     if laplacian:  # 1 − loop/degree would cancel under a heavy loop
         return Entries(weight.neg_(), (others / degree).masked_fill(isolated, 1.0))
     return Entries(weight, (loop / degree).masked_fill(isolated, 0.0))
+
+
+def _last_loops_of_table(full_degree: Tensor) -> Tensor:
+    """A loader's table has a column for them. That of `AddFullDegree` has only their sum."""
+    if full_degree.size(1) > 4:
+        return full_degree[:, 4]
+    message = "A converted layer keeps the last of a node's loops, but 'degree' holds their sum"
+    if violated(full_degree[:, 2] > 1, message):
+        raise ValueError(message + ". Coalesce the full graph, or convert with strict=False.")
+    return full_degree[:, 1]
 
 
 def _nonzero(divisor: Tensor) -> Tensor:

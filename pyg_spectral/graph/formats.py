@@ -11,10 +11,10 @@ from torch_geometric.utils import is_torch_sparse_tensor
 
 from pyg_spectral._compat import coo_parts
 from pyg_spectral.graph.checks import check_index_type, check_weight_shape, outside, violated
-from pyg_spectral.graph.sampled_index import SampledIndex
+from pyg_spectral.graph.sampled_index import Mark, SampledIndex, mark_of, unmarked
 from pyg_spectral.graph.sparse_autograd import as_coalesced, compressed_values
 
-_GRAPHS, _WRAPPED = (Tensor, SparseTensor), (EdgeIndex, SampledIndex)
+_GRAPHS = Tensor, SparseTensor
 _CONVERSIONS = {
     "networkx": "Take the edge_index of torch_geometric.utils.from_networkx(graph), and its "
     "weight if the edges have one.",
@@ -40,6 +40,14 @@ def is_sparse_graph(graph: object) -> bool:
 def coalesced(graph: Any) -> Any:
     """The graph, with the repeats of a COO matrix merged: they are one entry, not two edges."""
     return graph.coalesce() if isinstance(graph, Tensor) and graph.is_sparse else graph
+
+
+def matrix_like(like: Adj, edge_index: Tensor, weight: Tensor, shape: tuple[int, int]) -> Adj:
+    """Edges as an `adj_t` in the format of another sparse matrix."""
+    if isinstance(like, SparseTensor):
+        return SparseTensor(edge_index[1], None, edge_index[0], weight, shape)
+    matrix = torch.sparse_coo_tensor(edge_index.flip(0), weight, shape, check_invariants=False)
+    return matrix.coalesce().to_sparse(layout=like.layout)
 
 
 def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -75,6 +83,7 @@ def sparse_entries(matrix: Adj) -> tuple[Tensor, Tensor, Tensor | None]:
 def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, columns and values of a sparse matrix of any shape."""
     row, col, values = sparse_entries(matrix)
+    row, col = unmarked(row), unmarked(col)
     shape = [matrix.size(0), matrix.size(1)]
     for index, size in zip((row, col), shape, strict=True):
         message = f"{name} has an index outside its shape {shape}"
@@ -85,14 +94,28 @@ def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor,
 
 def stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Tensors of indices and of weights that live as long as the caller's graph does."""
+    index, weight = _stored_tensors(graph, edge_weight)
+    return unmarked(index), weight
+
+
+def _stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
     if isinstance(graph, SparseTensor):
         return graph.storage.col(), graph.storage.value()
     if graph.layout == torch.strided:
-        return graph.as_tensor() if isinstance(graph, _WRAPPED) else graph, edge_weight
+        return graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, edge_weight
     if graph.is_sparse:
         return coo_parts(graph)
     by_row = graph.layout == torch.sparse_csr
     return graph.col_indices() if by_row else graph.row_indices(), graph.values()
+
+
+def sample_mark(graph: object) -> Mark | None:
+    """The mark on a graph that comes from a converted loader's batch."""
+    if isinstance(graph, SparseTensor):
+        graph = graph.storage.col()
+    elif isinstance(graph, EdgeIndex):
+        graph = graph.as_tensor()
+    return mark_of(graph) if isinstance(graph, SampledIndex) else None
 
 
 def _expand(ptr: Tensor, index: Tensor) -> Tensor:
@@ -119,8 +142,8 @@ def read_edges(
     else:
         assert isinstance(edge_index, Tensor)
         index = edge_index
-        if not torch.jit.is_scripting():
-            index = index.as_tensor() if isinstance(index, _WRAPPED) else index
+    if not torch.jit.is_scripting():
+        index = unmarked(index.as_tensor() if isinstance(index, EdgeIndex) else index)
     if not torch.jit.is_tracing():
         check_index_type(index)
         if edge_weight is not None:

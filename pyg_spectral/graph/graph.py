@@ -11,11 +11,10 @@ from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_spectral.graph.checks import check_count, check_weight_values
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges
+from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges, sample_mark
+from pyg_spectral.graph.full_degree import check_current, check_full_degree, stored_degree
 from pyg_spectral.graph.mass import MASS_ATTR, checked_mass
 from pyg_spectral.graph.reuse import Prepared, pattern_of
-from pyg_spectral.graph.sampled_index import SampledIndex
-from pyg_spectral.graph.sampling import check_current, check_full_degree, stored_degree
 from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.operators.handles import to_handle
 
@@ -67,9 +66,14 @@ class Graph:
         if num_nodes is not None:
             check_count("num_nodes", num_nodes)
         index, weight = read_edges(edge_index, edge_weight, num_nodes)
-        self._sample = edge_index.sample.reach() if isinstance(edge_index, SampledIndex) else None
-        if isinstance(edge_index, SampledIndex) and degree is None:
-            degree = edge_index.degrees(weight)[:num_nodes]  # trimming drops the last nodes
+        mark, self._reach = sample_mark(edge_index), None
+        if mark is not None and degree is None:
+            if num_nodes is None and not mark.renumbered:
+                num_nodes = mark.nodes.size(0)
+            nodes = int(maybe_num_nodes(index, num_nodes or declared_size(edge_index)))
+            if not mark.is_pooled(nodes):
+                degree = mark.true_degrees(index, weight, nodes, None, "Graph")
+                self._reach = mark.sample.reach
         if num_nodes is None:
             sizes = [len(t) for t in (degree, mass) if t is not None and t.dim()]
             num_nodes = sizes[0] if sizes else declared_size(edge_index)
@@ -102,7 +106,7 @@ class Graph:
         passed `AddFullDegree`. So are degrees that no longer fit the edges.
         """
         edge_index, edge_weight = graph_of_data(data, weight_attr)
-        degree = None if isinstance(edge_index, SampledIndex) else stored_degree(data)
+        degree = stored_degree(data) if sample_mark(edge_index) is None else None
         mass = getattr(data, MASS_ATTR, None)
         graph = cls(
             edge_index, edge_weight, data.num_nodes, degree=degree, mass=mass, kernel=kernel
@@ -136,23 +140,13 @@ class Graph:
             return self
         size = self.num_nodes if self._sized else None
         moved = Graph(index, weight, size, degree=degree, mass=mass, kernel=self._kernel)
-        moved._sample = self._sample
+        moved._reach = self._reach
         return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
         build = partial(Graph, degree=self._degree, mass=self._mass, kernel=self._kernel)
         size = self.num_nodes if self._sized else None
-        return build, (self._edge_index, self._edge_weight, size), {"_sample": self._sample}
+        return build, (self._edge_index, self._edge_weight, size), {"_reach": self._reach}
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
-
-
-def graph_of_sample(index: SampledIndex, edge_weight: Tensor | None, num_nodes: int) -> Graph:
-    """Built once for all the layers that get this tensor."""
-    degree, plain = index.degrees(edge_weight)[:num_nodes], index.as_tensor()
-    known = index.graphs.get(key := (num_nodes, edge_weight is None))
-    if known is None or not torch.equal(known._edge_index, plain):
-        weight = None if edge_weight is None else edge_weight.detach()
-        known = index.graphs[key] = Graph(plain, weight, num_nodes, degree=degree)
-    return known

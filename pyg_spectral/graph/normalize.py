@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.graph.entries import with_diagonal, working_dtype
-from pyg_spectral.graph.graph import Graph
+from pyg_spectral.graph.formats import sample_mark
 from pyg_spectral.graph.mass import refuse_mass
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.phased import Phased, laplacian_spec
-from pyg_spectral.graph.prepare import GraphLike, checked_edges
-from pyg_spectral.graph.sampled_index import SampledIndex
+from pyg_spectral.graph.prepare import GraphLike, checked_edges, sampled_degrees
 from pyg_spectral.graph.specs import Adjacency, Spec
 
 
@@ -70,9 +69,13 @@ def normalize(
     if flow not in ("source_to_target", "target_to_source"):
         raise ValueError(f"'flow' must be 'source_to_target' or 'target_to_source', not {flow!r}.")
     reverse = flow == "target_to_source"
-    if isinstance(edge_index, SampledIndex) and spec.uses_degrees:
-        edge_index, edge_weight = Graph(edge_index, edge_weight, num_nodes), None
     edges = checked_edges(edge_index, edge_weight, num_nodes, reverse)
+    if (mark := sample_mark(edge_index)) is not None:
+        if num_nodes is None and not mark.renumbered:
+            edges = edges._replace(num_nodes=max(edges.num_nodes, mark.nodes.size(0)))
+        edges = edges._replace(
+            full_degree=sampled_degrees(mark, edges, spec, reverse, None, "graph")
+        )
     dtype = result_dtype(dtype, edges.edge_weight)
     if edges.mass is not None and not spec.takes_mass:
         refuse_mass("laplacian=False")

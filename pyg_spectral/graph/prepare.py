@@ -1,18 +1,26 @@
 """From a layer's arguments to the source of its operator."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import Adj
+from torch_geometric.typing import Adj, SparseTensor
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_spectral.graph.checks import check_sides
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.formats import declared_size, is_matrix, read_edges, stored_tensors
+from pyg_spectral.graph.formats import (
+    declared_size,
+    is_matrix,
+    is_sparse_graph,
+    read_edges,
+    stored_tensors,
+)
 from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import find
+from pyg_spectral.graph.sampled_index import Mark
 from pyg_spectral.graph.specs import Spec
 from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
 from pyg_spectral.operators.modes import is_watched
@@ -43,8 +51,30 @@ def checked_edges(
     return Edges(index, weight, num_nodes)
 
 
+def has_weights(graph: GraphLike, edge_weight: Tensor | None) -> bool:
+    """Whether there are weights beside the graph, or in it. A torch matrix always has some."""
+    if edge_weight is not None:
+        return True
+    if isinstance(graph, Graph):
+        return graph._edge_weight is not None
+    return graph.has_value() if isinstance(graph, SparseTensor) else is_sparse_graph(graph)
+
+
 def on_host(graph: GraphLike, edge_weight: Tensor | None) -> tuple[GraphLike, Tensor | None]:
     return graph.to("cpu"), None if edge_weight is None else edge_weight.cpu()
+
+
+def sampled_degrees(
+    mark: Mark, edges: Edges, spec: Spec, reverse: bool, hops: int | None, user: str
+) -> Tensor | None:
+    """Check edges that come from a converted loader. Return any true degrees that `spec` needs."""
+    index, weight, num_nodes = edges[:3]
+    if mark.is_pooled(num_nodes):
+        return None
+    if spec.uses_degrees:
+        return mark.true_degrees(index, weight, num_nodes, hops, user)
+    mark.check_use_as_given(index, weight, reverse, hops, user)
+    return None
 
 
 def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | None) -> Edges:
@@ -102,6 +132,18 @@ def prepare(
         # The caller may edit its own tensors before the backward pass.
         edges = prepared.edges._replace(edge_weight=given) if learned else prepared.edges
     return GraphMatrix(edges, spec, reverse, sizes, prepared, not learned)
+
+
+def with_full_degree(matrix: GraphMatrix, table: Tensor) -> GraphMatrix:
+    """The same matrix, for edges that are a sample of a graph with these degrees."""
+    prepared = matrix.prepared if matrix.prepared is None else _as_sample(matrix.prepared, table)
+    return replace(matrix, edges=matrix.edges._replace(full_degree=table), prepared=prepared)
+
+
+@opaque(blank_handle)
+def _as_sample(prepared: Tensor, table: Tensor) -> Tensor:
+    sample: Handle = from_handle(prepared).as_sample(table)
+    return sample
 
 
 @opaque(blank_handle)

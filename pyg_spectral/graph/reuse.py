@@ -58,6 +58,13 @@ class Prepared:
             made = self._kept[key] = make(*arguments)
         return made
 
+    def as_sample(self, table: Tensor) -> "Prepared":
+        """These edges with the degrees of a larger graph, shared by the layers that get both."""
+        known = self._kept.get("sample")
+        if known is None or not same_contents(known.edges.full_degree, table):
+            known = self._kept["sample"] = Prepared(self.pattern, self.edges.edge_weight, table)
+        return known
+
 
 # The storage of the caller's edges -> a view of it -> its Prepared, and likewise for its weights.
 # A weak reference to a tensor would stop torch from swapping it. One to its storage does not.

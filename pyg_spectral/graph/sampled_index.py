@@ -1,133 +1,209 @@
-"""The `edge_index` of a converted loader's batch, which knows the full graph's degrees."""
+"""The edges of a converted loader's batch, which lead back to its `Sample` even if rebuilt.
+
+Every integer or sparse tensor that torch computes from them is marked as coming from that batch.
+The mark only says where to look: a layer compares the edges that it gets with those drawn.
+"""
 
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import get_default_nowrap_functions
 
-from pyg_spectral._compat import without_subclasses
-
-_COPIES = {"to", "cpu", "cuda", "xpu", "clone", "contiguous", "detach", "pin_memory", "long", "int"}
-_DATA = Tensor.data.__get__  # type: ignore[attr-defined]
-_SPLITS = {"split", "chunk", "tensor_split"}
-_EDITS = {"__setitem__", "add_", "sub_", "copy_", "__iadd__", "__isub__"}
-REWRITTEN = (
-    "they were rewritten after sampling, other than by selecting columns. Keep the batch's "
-    "numbering, and add any loops or reverse edges to the full graph, before you build the loader"
+from pyg_spectral._compat import (
+    FakeTensor,
+    assert_later,
+    no_torch_function,
+    subclass_on,
+    without_dispatch,
 )
+from pyg_spectral.graph.edges import LOADER_COLUMNS, SAMPLED_BACKWARDS
+from pyg_spectral.graph.sample import Sample
+from pyg_spectral.operators.handles import from_handle, opaque, to_handle
+
+_INTEGERS = torch.int32, torch.int64
 
 
-class Sample(NamedTuple):
-    """What a loader knows of a batch. The tables are `full_degree_table`'s, for its nodes."""
+class Mark(NamedTuple):
+    """What a `SampledIndex` knows beyond its values."""
 
-    counts: Tensor | None
-    sums: Tensor | None  # of the weights, if the loader has any
-    fan_outs: tuple[int, ...] | None  # one for each hop, unless it samples no neighbourhoods
-    option: str = "num_neighbors"
-    unknown: str = REWRITTEN  # why there are no counts
+    handle: Tensor  # of the Sample
+    nodes: Tensor  # has a row for each node of the batch, so that their number compiles as dynamic
+    renumbered: bool  # whether the values were looked up in a table of nodes, as pooling does
 
-    def reach(self) -> "Sample":
-        return self._replace(counts=None, sums=None)
+    @property
+    def sample(self) -> Sample:
+        return from_handle(self.handle)
 
-    def check_reach(self, hops: int | None, user: str) -> None:
-        fan_outs = self.fan_outs
-        if hops is not None and fan_outs is not None and hops > len(fan_outs):
-            more = [*fan_outs, *(fan_outs[-1:] or (-1,)) * (hops - len(fan_outs))]
-            raise ValueError(
-                f"This {user} reaches {hops} hops, but the loader samples {len(fan_outs)}. Build "
-                f"it with {self.option}={hops if self.option == 'depth' else more}."
-            )
+    def on(self, plain: Tensor, renumbered: bool) -> Tensor:
+        return SampledIndex(plain, self.handle, self.nodes, renumbered)  # type: ignore[call-overload]
+
+    def is_pooled(self, num_nodes: int) -> bool:
+        """Whether these edges join other nodes than the batch's, and so are a new graph."""
+        return self.renumbered and num_nodes < self.nodes.size(0)
+
+    def true_degrees(
+        self, index: Tensor, weight: Tensor | None, num_nodes: int, hops: int | None, user: str
+    ) -> Tensor:
+        """The table of degrees for a call with these edges, which carry this mark."""
+        learned = weight is not None and weight.requires_grad and torch.is_grad_enabled()
+        weight = None if weight is None else weight.detach()
+        dtype = (
+            torch.float32 if weight is None else torch.promote_types(weight.dtype, torch.float32)
+        )
+        return _true_degrees(self.handle, index, weight, learned, num_nodes, dtype, hops, user)
+
+    def check_use_as_given(
+        self, index: Tensor, weight: Tensor | None, reverse: bool, hops: int | None, user: str
+    ) -> None:
+        """The checks of a layer that uses no degrees."""
+        constant = None if weight is None or weight.requires_grad else weight
+        passed = _check_use_as_given(self.handle, index, constant, reverse, hops, user)
+        assert_later(passed, "A compiler would drop a check whose result nobody reads")
 
 
 class SampledIndex(Tensor):
-    """An ordinary tensor to other code. Its copies and selections of columns are of this class.
+    """An ordinary tensor to other code, whose memory even compiled extensions can read."""
 
-    So is any other edge list that is computed from it, but without the degrees, so that a layer
-    that needs them raises.
-    """
+    plain: Tensor
+    handle: Tensor
+    nodes: Tensor
+    renumbered: bool
 
-    sample: Sample
-    weight: Tensor | None  # the loader's, for each column
-    graphs: dict[Any, Any]  # prepared for the layers
+    __torch_function__ = no_torch_function
 
     @staticmethod
-    def of(index: Tensor, sample: Sample, weight: Tensor | None = None) -> "SampledIndex":
-        with without_subclasses():
-            made = index.as_subclass(SampledIndex)
-        made.sample, made.weight, made.graphs = sample, weight, {}
+    def __new__(cls: Any, plain: Tensor, handle: Tensor, nodes: Tensor, renumbered: bool) -> Any:
+        # A view of an ordinary tensor has to stay an ordinary one within inference mode.
+        with torch.inference_mode(plain.is_inference()):
+            made = subclass_on(cls, plain)
+        made.plain, made.handle, made.nodes, made.renumbered = plain, handle, nodes, renumbered
         return made
 
-    def as_tensor(self) -> Tensor:
-        with without_subclasses():
-            return self.as_subclass(Tensor)
-
-    def degrees(self, edge_weight: Tensor | None) -> Tensor:
-        """The table that belongs to a call with these weights."""
-        counts, sums = self.sample[:2]
-        if counts is None:
-            raise ValueError(f"The true degrees of these edges are unknown: {self.sample.unknown}.")
-        if edge_weight is None or (
-            sums is None and not edge_weight.requires_grad and (edge_weight == 1).all()
-        ):
-            return counts.to(self.device)
-        given, own = edge_weight.flatten(), self.weight
-        if sums is None or own is None:
-            raise ValueError(
-                "The loader has no weights, so it does not know their sums at each node. Name them "
-                "with convert(loader, weight_attr=...)."
-            )
-        close = given.shape == own.shape and torch.allclose(given, own.to(given), 1e-6, 0)
-        if not close or (given.requires_grad and torch.is_grad_enabled()):
-            raise ValueError(
-                "The true degrees belong to the loader's weights, but these are learned or differ. "
-                "Convert the loader after any change to them, and select them along with edges."
-            )
-        return sums.to(self.device)
+    @staticmethod
+    def of(plain: Tensor, sample: Sample, nodes: int, renumbered: bool = False) -> "SampledIndex":
+        sized = torch.empty(nodes, 0, device="cpu")
+        return SampledIndex(plain, to_handle(sample), sized, renumbered)  # type: ignore[call-overload]
 
     @classmethod
-    @torch.compiler.disable
-    def __torch_function__(cls, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        first: Any = args[0] if args else None
-        with without_subclasses():
-            out, is_own = func(*args, **kwargs), isinstance(first, cls)
-            if is_own and name in _EDITS:
-                first.sample = first.sample._replace(counts=None)
+    def __torch_dispatch__(cls, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        marked: list[SampledIndex] = []
 
-            def of_weights() -> Any:
-                """The same selection of columns, from two rows of the weights."""
-                weight = first.weight.to(first.device).expand(2, -1)
-                return func(weight, *args[1:], **kwargs)
+        def unwrapped(value: Any) -> Any:
+            if isinstance(value, (tuple, list)):
+                return [unwrapped(part) for part in value]
+            if isinstance(value, cls):
+                marked.append(value)
+                return value.plain
+            return value
 
-            if is_own and name in _SPLITS and (*args, kwargs.get("dim"))[2] in (1, -1):
-                weights = (
-                    [None] * len(out) if first.weight is None else [w[0] for w in of_weights()]
-                )
-                return tuple(map(cls.of, out, [first.sample] * len(out), weights))
-            is_edges = type(out) is Tensor and out.dim() == 2 and out.size(0) == 2
-            if not is_edges or out.dtype not in (torch.int32, torch.int64):
-                return out
-            if func in get_default_nowrap_functions():
-                return out
-            if is_own and (name in _COPIES or func == _DATA):
-                return cls.of(out, first.sample, first.weight)
-            if is_own and _selects_columns(name, args, kwargs):
-                return cls.of(out, first.sample, None if first.weight is None else of_weights()[0])
-            return cls.of(out, Sample(None, None, None))
+        out = func(*unwrapped(args), **{k: unwrapped(v) for k, v in (kwargs or {}).items()})
+        for tensor in marked:
+            if tensor.plain is out:  # it was changed in place, perhaps in its shape too
+                if out.layout == torch.strided and tensor.shape != out.shape:
+                    with without_dispatch():
+                        tensor.set_(out)
+                return tensor
+        mark = mark_of(marked[0])
+        renumbered = mark.renumbered or _renumbers(func, args[0], marked)
+
+        def marking(result: Any) -> Any:
+            if isinstance(result, (tuple, list)):
+                return type(result)(map(marking, result))
+            if isinstance(result, Tensor) and result.layout != torch.strided:
+                return mark.on(result, marked[-1].renumbered)  # its indices come last
+            if isinstance(result, Tensor) and result.dtype in _INTEGERS and result.dim() > 0:
+                return mark.on(result, renumbered)
+            return result
+
+        return marking(out)
+
+    def __tensor_flatten__(self) -> tuple[list[str], bool]:
+        return ["plain", "handle", "nodes"], self.renumbered
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], renumbered: bool, *_: object) -> Tensor:
+        return SampledIndex(inner["plain"], inner["handle"], inner["nodes"], renumbered)  # type: ignore[call-overload]
+
+    def set_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """torch's compiler sees that `plain` shares our memory, and repeats that on its fake copy.
+
+        A fake copy has no memory to share, and the attempt would fail.
+        """
+        return self if isinstance(self.plain, FakeTensor) else super().set_(*args, **kwargs)
+
+    def numpy(self, *, force: bool = False) -> np.ndarray:
+        return self.plain.numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.plain.tolist()
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(self.plain)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return SampledIndex.of, (self.as_tensor(), self.sample, self.weight)
+        return SampledIndex.of, (
+            self.plain,
+            mark_of(self).sample,
+            self.nodes.size(0),
+            self.renumbered,
+        )
 
-    def __deepcopy__(self, memo: Any) -> "SampledIndex":
-        return SampledIndex.of(deepcopy(self.as_tensor(), memo), self.sample, self.weight)
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return mark_of(self).on(deepcopy(self.plain, memo), self.renumbered)
 
 
-def _selects_columns(name: str, args: tuple, kwargs: dict[str, Any]) -> bool:
-    if name == "__getitem__":
-        key = args[1]
-        rows = key[0] if isinstance(key, tuple) and len(key) == 2 else None
-        return rows is ... or (isinstance(rows, slice) and rows == slice(None))
-    dim = args[1] if len(args) > 1 else kwargs.get("dim")
-    return name in ("narrow", "index_select") and dim in (1, -1)
+def _renumbers(func: Any, first: Any, marked: list[SampledIndex]) -> bool:
+    """Whether an operation's values come from elsewhere than the batch's node numbers."""
+    if func.__name__.startswith("new_"):  # such as new_empty, which takes only the type
+        return True
+    if not (isinstance(first, Tensor) and first.layout == torch.strided and first.dim() == 1):
+        return False
+    # A marked table with an entry for each node is, say, a clustering computed from the edges.
+    return first is not marked[0] or (len(marked) > 1 and first.size(0) == first.nodes.size(0))
+
+
+def mark_of(index: SampledIndex) -> Mark:
+    return Mark(index.handle, index.nodes, index.renumbered)
+
+
+def unmarked(tensor: Tensor) -> Tensor:
+    return tensor.plain if isinstance(tensor, SampledIndex) else tensor
+
+
+@opaque(
+    lambda handle, index, weight, learned, nodes, dtype, *_: index.new_empty(
+        nodes, LOADER_COLUMNS, dtype=dtype
+    )
+)
+def _true_degrees(
+    handle: Tensor,
+    index: Tensor,
+    weight: Tensor | None,
+    learned: bool,
+    nodes: int,
+    dtype: torch.dtype,
+    hops: int | None,
+    user: str,
+) -> Tensor:
+    sample = from_handle(handle)
+    sample.reach.check(hops, user)
+    return sample.true_degrees(index, weight, learned, nodes).to(dtype, copy=True)
+
+
+@opaque(lambda handle, *_: handle.new_empty((), dtype=torch.bool))
+def _check_use_as_given(
+    handle: Tensor,
+    index: Tensor,
+    weight: Tensor | None,
+    reverse: bool,
+    hops: int | None,
+    user: str,
+) -> Tensor:
+    sample = from_handle(handle)
+    sample.reach.check(hops, user)
+    if reverse and sample.reach.fan_outs is not None:
+        raise ValueError(SAMPLED_BACKWARDS)
+    sample.check_use_as_given(index, weight)
+    return torch.ones((), dtype=torch.bool, device="cpu")

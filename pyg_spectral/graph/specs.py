@@ -8,14 +8,19 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import check_weight_values, readable
-from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.checks import check_weight_values, readable, violated
+from pyg_spectral.graph.edges import INCOMING, LOADER_COLUMNS, OUTGOING, Edges
 from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
 from pyg_spectral.graph.mass import divided_by_mass
 from pyg_spectral.graph.symmetry import unbalanced
 from pyg_spectral.kernels.cpu.graphs import normalized_values
 from pyg_spectral.operators.base import Bounds, Number
 from pyg_spectral.operators.modes import is_readable
+
+UNKNOWN_PEAK = (
+    "A sample does not show the largest entry of the full graph's Laplacian, which sets the "
+    "default lambda_max here. Pass that graph's 'lambda_max', such as twice its largest degree."
+)
 
 
 @dataclass(frozen=True)
@@ -109,13 +114,20 @@ class Spec:
 
 @dataclass(frozen=True)
 class Adjacency(Spec):
+    """`given_loops` says what becomes of the graph's own loops when `self_loops` are added.
+
+    In the formula they are "summed". PyG keeps the "last" in a list of edges, while they are
+    "added to" in a torch matrix, and "replaced" in a `SparseTensor`.
+    """
+
     normalization: str | None = "sym"
     self_loops: float | None = 1.0
+    given_loops: str = "summed"
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         index, weight, nodes, full_degree, _ = edges
-        options = self.normalization, self.self_loops
-        return normalized_entries(index, weight, nodes, dtype, *options, False, full_degree)
+        options = self.normalization, self.self_loops, False, full_degree, self.given_loops
+        return normalized_entries(index, weight, nodes, dtype, *options)
 
     @property
     def uses_degrees(self) -> bool:
@@ -176,21 +188,49 @@ class Laplacian(Spec):
             degree = self.degree(edges).abs()
             ratio = (highest(degree) * highest(1 / degree)).sqrt().clamp(min=1.0)
         if edges.full_degree is not None:  # a sample stands for its full graph
-            return math.inf * ratio if edges.samples_directed() else ratio
+            return torch.where(edges.samples_directed(), math.inf, ratio)
         return torch.where(unbalanced(edges).any(), math.inf, ratio)
 
 
 @dataclass(frozen=True)
 class SenderLaplacian(Laplacian):
-    """With degrees summed over the senders, as PyG's `ChebConv` does for `"sym"` and `None`."""
+    """With degrees summed over the senders, by which `"rw"` then divides, as in PyG's ChebConv."""
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
         table = edges.full_degree
-        if self.normalization != "rw" and table is None:
-            edges = edges.flipped()
-        elif self.normalization != "rw" and table is not None and edges.samples_directed():
-            edges = edges._replace(full_degree=torch.cat([table[:, 4:], table[:, 1:]], dim=1))
-        return super().entries(edges, dtype)
+        if table is None:
+            return super().entries(edges.flipped(), dtype)
+        if table.shape[1:] == (LOADER_COLUMNS,):
+            table = torch.cat([table[:, OUTGOING, None], table[:, INCOMING + 1 :]], dim=1)
+        edges = edges._replace(full_degree=table)
+        if self.normalization != "rw":
+            return super().entries(edges, dtype)
+        weight, degree = Laplacian(None, None).entries(edges, dtype)
+        inverse = degree.reciprocal().masked_fill(degree == 0, 0.0)
+        return Entries(weight * inverse[edges.edge_index[0]], torch.ones_like(degree))
+
+
+@dataclass(frozen=True)
+class PeakScaledLaplacian(Laplacian):
+    """Divided by its largest entry, since PyG's default `lambda_max` is twice that entry."""
+
+    by_sender: bool = True
+
+    def unscaled(self) -> Laplacian:
+        kind = SenderLaplacian if self.by_sender else Laplacian
+        return kind(self.normalization, self.self_loops)
+
+    def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
+        weight, diagonal = self.unscaled().entries(edges, dtype)
+        peak = highest(torch.cat([weight.masked_fill(edges.is_loop(), 0.0), diagonal]))
+        message = "This Laplacian is zero, so PyG's default lambda_max is 0 and its result is NaN"
+        if violated((peak == 0).expand_as(diagonal), message):
+            raise ValueError(f"{message}. Pass 'lambda_max', or convert with strict=False.")
+        if edges.full_degree is not None and (
+            self.normalization is None or violated(peak > 1, UNKNOWN_PEAK)
+        ):
+            raise ValueError(UNKNOWN_PEAK)
+        return Entries(weight / peak, diagonal / peak)
 
 
 @dataclass(frozen=True)
@@ -219,9 +259,10 @@ class Neighbours(Spec):
 
 # A layer asks for its spec at every call, and one that is made anew takes a tenth of a small one.
 ADJACENCIES = {
-    (normalization, loops): Adjacency(normalization, loops)
+    (normalization, loops, given_loops): Adjacency(normalization, loops, given_loops)
     for normalization in ("sym", "rw", None)
     for loops in (0.0, 1.0, 2.0)
+    for given_loops in ("summed", "last", "added to", "replaced")
 }
 NEIGHBOURS = {mean: Neighbours(mean) for mean in (False, True)}
 
@@ -240,7 +281,13 @@ def compiled_values(
         return None
     if not index.is_cpu or full_degree is not None or edges.mass is not None:
         return None
-    flipped = reverse != (type(spec) is SenderLaplacian and spec.normalization != "rw")
+    if isinstance(spec, PeakScaledLaplacian):
+        if spec.normalization is None or edges.has_negative_weight():
+            return None
+        spec = spec.unscaled()  # whose largest entry is 1
+    if getattr(spec, "given_loops", "summed") != "summed":
+        return None
+    flipped = reverse != (type(spec) is SenderLaplacian)
     options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian), as_given
     return normalized_values(index, weight, nodes, dtype, options, flipped, affine)
 

@@ -24,8 +24,8 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
 
     $$X^{(k)} = (1 - \alpha)\, S X^{(k-1)} + \alpha X^{(0)}, \qquad X' = X^{(K)}$$
 
-    $S$ is `GCNConv`'s matrix. As in PyG, each hop's `dropout` acts on the weights that the hop
-    before it left, and a seed gives PyG's masks.
+    $S$ is `GCNConv`'s matrix. `dropout` draws a fresh mask on its entries for each hop. A converted
+    layer does as PyG's does: each mask then acts on the entries that the hop before it left.
 
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
@@ -45,7 +45,8 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
         return self.K
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
-        x, alpha = read_features(x, self.node_dim), self.alpha
+        x = read_features(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
+        alpha = self.alpha
         drops = self.training and self.dropout > 0
         adjacency = self.adjacency(x, coalesced(edge_index) if drops else edge_index, edge_weight)
         if adjacency.linear and not (drops or isinstance(alpha, Tensor)):
@@ -64,6 +65,7 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
         if is_sparse_graph(graph) and self._options()[1]:  # PyG's loops then stand in their rows
             order = torch.argsort(index[1] * self._num_nodes(x) + index[0], stable=True)
             index, weight = index[:, order], weight[order]
+        kept = weight
         for _ in range(self.K):
-            weight = F.dropout(weight, self.dropout)
-            yield self.operator(x, index, weight, spec=NEIGHBOURS[False])
+            kept = F.dropout(kept if self._strict else weight, self.dropout)
+            yield self.operator(x, index, kept, spec=NEIGHBOURS[False], given_as=graph)

@@ -43,6 +43,8 @@ class ARMAConv(AdjacencyLayer, pyg.ARMAConv):
         x = densified(read_features(x, self.node_dim))
         if isinstance(self.act, torch.nn.ReLU):
             require_real(x, "ReLU is not defined there", ", or give the layer another 'act'")
+        if x.dim() > 2 and self.num_stacks > 1:  # PyG then keeps a copy, and `x` may be edited
+            x = x.clone()
         check_weight(self.init_weight[0].t(), x)
         adjacency, dtype = self.adjacency(x, edge_index, edge_weight), x.dtype
         # The stacks lie along PyG's axis, or else along one that leaves `node_dim` valid.

@@ -12,7 +12,7 @@ from pyg_spectral._compat import GenericMessagePassing, fused_hooks, has_hooks, 
 from pyg_spectral.operators.modes import needs_plain_ops
 
 OptInt = Optional[int]  # noqa: UP045 (PyG's inspector cannot read `int | None`)
-_STAGES = "propagate", "message", "aggregate", "update", "message_and_aggregate"
+STAGES = "propagate", "message", "aggregate", "update", "message_and_aggregate"
 
 
 def _stages_of(kind: Any) -> tuple[Any, ...]:
@@ -21,7 +21,7 @@ def _stages_of(kind: Any) -> tuple[Any, ...]:
 
 class SpectralLayer(GenericMessagePassing):
     node_dim: int
-    _strict: bool | None = None  # set by convert: refuse a call whose result would not be PyG's
+    _strict: bool | None = None  # set by convert: whether to follow PyG rather than the formula
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -35,10 +35,22 @@ class SpectralLayer(GenericMessagePassing):
             and self._is_linear()
             and not (self.explain or self.decomposed_layers > 1)
             and not (has_message_hooks(self) or has_hooks(self.aggr_module))
-            and _stages_of(type(self)) == self._own_stages
-            and not [name for name in _STAGES if name in self.__dict__]
+            and not self._replaced_stages()
             and not needs_plain_ops()
         )
+
+    def _replaced_stages(self) -> list[str]:
+        """The methods of message passing that a subclass overrides, or the instance replaces."""
+        stages = zip(STAGES, _stages_of(type(self)), self._own_stages)  # noqa: B905
+        return [name for name, now, own in stages if now is not own or name in self.__dict__]
+
+    def _propagate_in_parts(self, edge_index: Tensor, x: Tensor, arguments: Any) -> Tensor:
+        """`propagate`, which by itself fails if `x` splits into fewer than `decomposed_layers`."""
+        parts, width = self.decomposed_layers, x.size(-1)
+        if parts == 1 or len(x.chunk(parts, -1)) == parts:
+            return self.propagate(edge_index, x=x, **arguments)
+        padded = torch.nn.functional.pad(x, (0, -width % parts))
+        return self.propagate(edge_index, x=padded, **arguments)[..., :width]
 
     def _is_linear(self) -> bool:
         return type(self.aggr_module) is SumAggregation and self.aggr in ("add", "sum")

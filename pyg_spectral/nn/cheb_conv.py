@@ -16,9 +16,8 @@ from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
 from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.graph import Graph
-from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.graph.specs import Laplacian, SenderLaplacian, Spec
-from pyg_spectral.nn import strict
+from pyg_spectral.graph.prepare import GraphLike, has_weights
+from pyg_spectral.graph.specs import Laplacian, PeakScaledLaplacian, SenderLaplacian, Spec
 from pyg_spectral.nn.cheb_scale import as_number, onto_unit_interval, rescale
 from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.scripting import Scriptable
@@ -87,9 +86,11 @@ class ChebConv(Scriptable, pyg.ChebConv):
             return self._scripted(x, edge_index, edge_weight, batch, lambda_max)
         else:
             x, lins = read_features(x, self.node_dim), list(self.lins)
-            given = lambda_max
             has_mass = isinstance(edge_index, Graph) and edge_index._mass is not None
-            if lambda_max is None and self.normalization is not None:
+            spec = self.spec()
+            if self._strict and not has_mass:
+                spec = self._pygs_spec(lambda_max is None, has_weights(edge_index, edge_weight))
+            if lambda_max is None and (self.normalization or isinstance(spec, PeakScaledLaplacian)):
                 if has_mass:
                     raise ValueError(
                         "Under a mass the spectrum does not end at 2. Pass 'lambda_max', which "
@@ -104,16 +105,19 @@ class ChebConv(Scriptable, pyg.ChebConv):
             else:
                 terms = terms._replace(reach=1.0 if lambda_max is None else 3.0)
                 adjust = partial(rescale, batch, lambda_max)
-            laplacian = self.operator(x, edge_index, edge_weight, adjust)
-            if self._strict and not has_mass:
-                scaled = laplacian.source.affine(terms.scale, terms.shift)
-                strict.check_chebyshev(self, scaled, batch, given)
+            laplacian = self.operator(x, edge_index, edge_weight, adjust, spec)
             return as_autocast(self.convolve(laplacian, terms, x, lins, self.bias), self.bias)
 
     def spec(self) -> Spec:
         check_options(self.normalization)
-        kind = Laplacian if self.flow == "target_to_source" else SenderLaplacian
-        return kind(self.normalization, None)
+        by_sender = self.flow == "source_to_target" and self.normalization != "rw"
+        return (SenderLaplacian if by_sender else Laplacian)(self.normalization, None)
+
+    def _pygs_spec(self, by_default: bool, weighted: bool) -> Spec:
+        """PyG's matrix, `by_default` at the scale that its default `lambda_max` gives it."""
+        spec = PeakScaledLaplacian(self.normalization, None, self.flow == "source_to_target")
+        # Without weights, the largest entry of a normalised Laplacian is 1.
+        return spec if by_default and (weighted or not self.normalization) else spec.unscaled()
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         return self._along_nodes(norm, x_j) * x_j
@@ -135,10 +139,13 @@ class ChebConv(Scriptable, pyg.ChebConv):
             given = lambda_max
         elif isinstance(lambda_max, float):
             given = torch.tensor(lambda_max, dtype=dtype)
+        elif self._follows_pyg():
+            batch = None  # PyG takes the largest entry of the whole batch
         elif self.normalization is not None:
             given = torch.tensor(2.0)
         # TorchScript cannot compare None with text.
         as_given = str(self.normalization) == "rw" and self.flow == "source_to_target"
+        as_given = as_given and not self._follows_pyg()
         summed, nodes = index if as_given else index.flip(0), x.size(self.node_dim)
         entries = normalized_entries(
             summed, edge_weight, nodes, dtype, self.normalization, None, True

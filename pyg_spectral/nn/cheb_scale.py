@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_spectral.graph.checks import constant_number, violated
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries
+from pyg_spectral.graph.specs import UNKNOWN_PEAK
 from pyg_spectral.kernels.devices import to_tensor
 
 
@@ -19,10 +20,7 @@ def rescale(
     batch: Tensor | None, lambda_max: Tensor | float | None, edges: Edges, entries: Entries
 ) -> Entries:
     if lambda_max is None and edges.full_degree is not None:
-        raise ValueError(
-            "With normalization=None, a sample does not show the full graph's largest degree. "
-            "Pass that graph's 'lambda_max', such as twice that degree."
-        )
+        raise ValueError(UNKNOWN_PEAK)
     given = None if lambda_max is None else to_tensor(lambda_max)
     return onto_unit_interval(edges.edge_index, entries, batch, given)
 
@@ -42,7 +40,7 @@ def onto_unit_interval(
         sizes = torch.cat([edges.masked_fill(edge_index[0] == edge_index[1], 0.0), diagonal])
         # Number the graphs without gaps, so that a slot for each node is enough.
         ordered, order = graph.sort()
-        graph = graph.scatter(0, order, (ordered > ordered.roll(1)).long().cumsum(0))
+        graph = graph.scatter(0, order, (ordered > ordered.roll(1, 0)).long().cumsum(0))
         owner = torch.cat([graph.index_select(0, edge_index[0]), graph])
         largest = torch.zeros_like(diagonal).scatter_reduce(0, owner, sizes, "amax")
         lambda_max = 2 * largest.index_select(0, graph)

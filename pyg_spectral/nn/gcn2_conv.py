@@ -7,7 +7,6 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.linear import check_weight, multiply
-from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast, restart, widened
@@ -34,14 +33,14 @@ class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
     """
 
     num_hops = 1
-    _allows_rectangles = True
 
     def forward(
         self, x: Tensor, x_0: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None
     ) -> Tensor:
-        x, dim, alpha = read_features(x, self.node_dim), self.node_dim, self.alpha
+        x, sizes = self.sources(self.features_to_send(x, edge_index, edge_weight), edge_index)
+        x_0, dim, alpha = self.features_to_send(x_0, edge_index, None), self.node_dim, self.alpha
         check_weight(self.weight1, x)
-        adjacency = self.adjacency(x, edge_index, edge_weight)
+        adjacency = self.adjacency(x, edge_index, edge_weight, sizes=sizes)
         x_0, rows = widened(x_0, dim), x.size(dim) if self._shards else adjacency.source.shape[0]
         if not torch.jit.is_tracing() and x_0.size(dim) < rows:
             raise ValueError(f"'x_0' has {x_0.size(dim)} nodes. Give it at least {rows}.")
@@ -50,7 +49,7 @@ class GCN2Conv(AdjacencyLayer, pyg.GCN2Conv):
             mixed = restart(adjacency, widened(x, dim), x_0, alpha)
             out = multiply(self._near_identity(self.weight1, 1.0), mixed, x.dtype)
         else:
-            out = multiply(self._near_identity(self.weight2, alpha), x_0, x.dtype)
+            out = multiply(self._near_identity(self.weight2, 1.0), alpha * x_0, x.dtype)
             hop = adjacency.step(widened(x, dim), Update())
             out = multiply(self._near_identity(self.weight1, 1 - alpha), hop, x.dtype, out)
         return as_autocast(finish(out, None, x.dtype))

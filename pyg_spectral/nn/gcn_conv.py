@@ -11,9 +11,8 @@ from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.graph.entries import normalized_entries, with_diagonal, working_dtype
-from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
-from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast
+from pyg_spectral.nn.drop_in import AdjacencyLayer, as_autocast, pygs_loops
 from pyg_spectral.nn.scripting import Scriptable
 
 
@@ -47,7 +46,6 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
     """
 
     num_hops = 1
-    _allows_rectangles = True
 
     def __init__(
         self,
@@ -71,8 +69,8 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
         if torch.jit.is_scripting():
             return self._scripted(x, edge_index, edge_weight)
         else:
-            x = read_features(x, self.node_dim)
-            adjacency = self.adjacency(x, edge_index, edge_weight)
+            x, sizes = self.sources(x, edge_index)
+            adjacency = self.adjacency(x, edge_index, edge_weight, sizes=sizes)
             bias = self.bias
             return as_autocast(self.convolve(adjacency, ONE_HOP, x, self.lin, bias), x, bias)
 
@@ -89,9 +87,14 @@ class GCNConv(Scriptable, AdjacencyLayer, pyg.GCNConv):
     def _scripted(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> Tensor:
         index, edge_weight = self._scripted_edges(x, graph, edge_weight)
         (normalization, loops), dtype = self._options(), working_dtype(x.dtype)
+        given_loops = "summed"
+        if self._follows_pyg():
+            loops, given_loops = pygs_loops(graph, edge_weight is not None, loops)
         summed = index if self.flow == "source_to_target" else index.flip(0)
         nodes = x.size(self.node_dim)
-        entries = normalized_entries(summed, edge_weight, nodes, dtype, normalization, loops, False)
+        entries = normalized_entries(
+            summed, edge_weight, nodes, dtype, normalization, loops, False, None, given_loops
+        )
         weight = entries.edges
         if loops != 0:
             index, weight = with_diagonal(index, entries)

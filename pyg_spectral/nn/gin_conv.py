@@ -9,6 +9,7 @@ from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.graph.checks import constant_number
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.kernels.update import Update
+from pyg_spectral.nn.bipartite import read_pair
 from pyg_spectral.nn.drop_in import widened
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
@@ -39,9 +40,7 @@ class GINConv(NeighbourLayer, pyg.GINConv):
     def forward(
         self, x: Tensor | OptPairTensor, edge_index: GraphLike, size: Size = None
     ) -> Tensor:
-        if isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex()):
-            x = x.to(self.eps.dtype)  # such as one_hot gives, and PyG's takes
-        source, target = self.pair(x)
+        source, target = read_pair(self.features_to_send(x, edge_index, None), self.node_dim)
         neighbours = self.neighbours((source, target), edge_index, None, size)
         wide, eps = widened(source, self.node_dim), constant_number(self.eps)
         if target is source and eps is not None:

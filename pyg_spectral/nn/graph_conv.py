@@ -7,6 +7,7 @@ from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from pyg_spectral.evaluate.apply import apply_then
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.bipartite import read_pair
 from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
@@ -41,7 +42,7 @@ class GraphConv(NeighbourLayer, pyg.GraphConv):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
-        source, target = self.pair(x)
+        source, target = read_pair(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
         neighbours = self.neighbours((source, target), edge_index, edge_weight, size)
         root = None if target is None else (self.lin_root, target)
         return as_autocast(apply_then(neighbours, ONE_HOP, source, self.lin_rel, root))

@@ -2,6 +2,8 @@
 
 import torch
 from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.to_hetero_transformer import key2str
+from torch_geometric.typing import EdgeType
 
 from pyg_spectral.nn.approximation import Approximating
 
@@ -21,6 +23,13 @@ def required_hops(model: torch.nn.Module) -> int:
         3
     """
     return _hops(model, "")
+
+
+def named_relations(model: torch.nn.Module, relations: list[EdgeType]) -> list[EdgeType]:
+    """Those for which `to_hetero` or `HeteroConv` has given the model a layer."""
+    tables = [part for part in model.modules() if isinstance(part, torch.nn.ModuleDict)]
+    keys = {key for table in tables for key in table.keys()}  # noqa: SIM118 (PyG's differ)
+    return [relation for relation in relations if {relation, key2str(relation)} & keys]
 
 
 def _hops(module: torch.nn.Module, path: str) -> int:

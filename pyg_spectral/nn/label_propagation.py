@@ -11,8 +11,8 @@ from torch_geometric.utils import one_hot
 from pyg_spectral.evaluate.apply import finish
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.graph.features import densified, read_features, require_real
-from pyg_spectral.graph.graph import Graph
-from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.graph.formats import is_sparse_graph
+from pyg_spectral.graph.prepare import GraphLike, has_weights
 from pyg_spectral.graph.specs import ADJACENCIES
 from pyg_spectral.nn.drop_in import AdjacencyLayer, restart, widened
 
@@ -63,7 +63,9 @@ class LabelPropagation(AdjacencyLayer, pyg.LabelPropagation):
             known = y.new_zeros(y.shape)
             known.movedim(self.node_dim, 0)[mask] = y.movedim(self.node_dim, 0)[mask]
             y = known
-        spec = ADJACENCIES[None if _has_weights(edge_index, edge_weight) else "sym", 0.0]
+        spec = ADJACENCIES[
+            None if _is_normalized(edge_index, edge_weight) else "sym", 0.0, "summed"
+        ]
         adjacency = self.adjacency(y, edge_index, edge_weight, spec)
         out = start = widened(y, self.node_dim)
         for _ in range(self.num_layers):
@@ -75,7 +77,7 @@ class LabelPropagation(AdjacencyLayer, pyg.LabelPropagation):
         return finish(out, None, y.dtype)
 
 
-def _has_weights(graph: GraphLike, edge_weight: OptTensor) -> bool:
+def _is_normalized(graph: GraphLike, edge_weight: OptTensor) -> bool:
     if isinstance(graph, SparseTensor):
         return graph.has_value()
-    return edge_weight is not None or (isinstance(graph, Graph) and graph._edge_weight is not None)
+    return edge_weight is not None if is_sparse_graph(graph) else has_weights(graph, edge_weight)

@@ -6,7 +6,6 @@ from torch_geometric.typing import OptTensor
 
 from pyg_spectral.evaluate.apply import apply
 from pyg_spectral.evaluate.expansion import ONE_HOP
-from pyg_spectral.graph.features import read_features
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.drop_in import AdjacencyLayer
 
@@ -18,7 +17,8 @@ class LGConv(AdjacencyLayer, pyg.LGConv):
 
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
-        give `[..., nodes, channels]`.
+        give `[..., nodes, channels]`. With `normalize=False`, `x` may be a pair for sources and
+        targets.
 
     Examples:
         >>> import torch
@@ -29,8 +29,7 @@ class LGConv(AdjacencyLayer, pyg.LGConv):
     """
 
     num_hops = 1
-    _allows_rectangles = True
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
-        x = read_features(x, self.node_dim)
-        return apply(self.adjacency(x, edge_index, edge_weight), ONE_HOP, x)
+        x, sizes = self.sources(self.features_to_send(x, edge_index, edge_weight), edge_index)
+        return apply(self.adjacency(x, edge_index, edge_weight, sizes=sizes), ONE_HOP, x)

@@ -39,7 +39,8 @@ class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
         return len(self.lins) - 1
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
-        x, lins = read_features(x, self.node_dim), list(self.lins)
+        x = read_features(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
+        lins = list(self.lins)
         adjacency, chosen = self.adjacency(x, edge_index, edge_weight), sorted(set(self.powers))
         plain = adjacency.linear and all(plain_weight(lins[p], x) is not None for p in chosen)
         if plain and sum(chosen) * self.out_channels < chosen[-1] * x.size(-1):

@@ -5,20 +5,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
 from pyg_spectral._compat import explainer_masks, has_fused_hooks
 from pyg_spectral.evaluate.apply import Weight, apply, finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.graph.edges import SAMPLED_BACKWARDS
 from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.graph.formats import coalesced
-from pyg_spectral.graph.graph import Graph, graph_of_sample
+from pyg_spectral.graph.formats import coalesced, is_sparse_graph, matrix_like, sample_mark
+from pyg_spectral.graph.graph import Graph
 from pyg_spectral.graph.mass import refuse_mass
 from pyg_spectral.graph.matrix import Adjust, GraphMatrix
-from pyg_spectral.graph.prepare import GraphLike, checked_edges, prepare
-from pyg_spectral.graph.sampled_index import SampledIndex
+from pyg_spectral.graph.prepare import (
+    GraphLike,
+    checked_edges,
+    prepare,
+    sampled_degrees,
+    with_full_degree,
+)
+from pyg_spectral.graph.sampled_index import Mark
 from pyg_spectral.graph.specs import Adjacency, Spec
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import strict
@@ -60,11 +66,13 @@ class PolynomialLayer(SpectralLayer):
         adjust: Adjust | None = None,
         spec: Spec | None = None,
         sizes: tuple[int, int] | None = None,
+        given_as: GraphLike | None = None,
         **sent: Any,
     ) -> Operator:
         """That matrix: on a kernel, or through `propagate` if something needs the messages.
 
-        `spec` replaces the layer's own, and `sizes` are those of a bipartite graph.
+        `spec` replaces the layer's own, and `sizes` are those of a bipartite graph. If the layer
+        has made `graph` of the caller's graph, that one is `given_as`.
         """
         if isinstance(graph, (Tensor, Graph)) and graph.device != x.device:
             raise ValueError(
@@ -74,38 +82,42 @@ class PolynomialLayer(SpectralLayer):
         if isinstance(graph, Graph):
             if graph._mass is not None and not spec.takes_mass:
                 refuse_mass(type(self).__name__)
-            if graph._sample is not None:
-                graph._sample.check_reach(getattr(self, "num_hops", None), type(self).__name__)
+            if graph._reach is not None:
+                graph._reach.check(getattr(self, "num_hops", None), type(self).__name__)
         num_nodes = self._num_nodes(x) if sizes is None else torch.sym_max(*sizes)
-        if isinstance(graph, SampledIndex):
-            graph, edge_weight = self._sampled(graph, edge_weight, num_nodes, spec)
+        mark = sample_mark(graph)
         graph = graph if self.aggr in ("add", "sum") else coalesced(graph)
         if not self._fuses():
             edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
-            matrix = GraphMatrix(edges, spec, reverse, sizes, adjust=adjust)
-            return self._suited(MessageOperator(matrix, dim, partial(self._send, **sent)), x)
-        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes, self.cached).adjusted(
-            adjust
-        )
+            matrix = self._on_sample(GraphMatrix(edges, spec, reverse, sizes, adjust=adjust), mark)
+            whole = self._to_send_whole(graph if given_as is None else given_as)
+            send = partial(self._send, whole=whole, **sent)
+            return self._suited(MessageOperator(matrix, dim, send), x)
+        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes, self.cached)
+        matrix = self._on_sample(matrix, mark).adjusted(adjust)
         if has_fused_hooks(self):
             return self._suited(MessageOperator(matrix, dim, self._hooked_hop), x)
         return self._suited(SparseOperator(matrix, dim), x)
+
+    def _to_send_whole(self, graph: GraphLike) -> GraphLike | None:
+        """The graph, if `propagate` has to get its format to run the methods that PyG's would."""
+        replaced = self._replaced_stages() if self.fuse and not self.explain else []
+        if not ("message_and_aggregate" in replaced or (replaced and self._strict)):
+            return None
+        is_fusable = self.SUPPORTS_FUSED_EDGE_INDEX and isinstance(graph, EdgeIndex)
+        return graph if is_fusable or is_sparse_graph(graph) else None
 
     def _suited(self, operator: Operator, x: Tensor) -> Operator:
         operator = for_features(operator, x)
         return operator if self._shards is None else ShardedOperator(operator, self._shards)
 
-    @torch.compiler.disable
-    def _sampled(
-        self, index: SampledIndex, edge_weight: OptTensor, num_nodes: int, spec: Spec
-    ) -> tuple[GraphLike, OptTensor]:
-        """A converted loader's edges as this layer needs them."""
-        index.sample.check_reach(getattr(self, "num_hops", None), type(self).__name__)
-        if spec.uses_degrees:
-            return graph_of_sample(index, edge_weight, num_nodes), None
-        if self.flow == "target_to_source" and index.sample.fan_outs is not None:
-            raise ValueError(SAMPLED_BACKWARDS)
-        return index.as_tensor(), edge_weight
+    def _on_sample(self, matrix: GraphMatrix, mark: Mark | None) -> GraphMatrix:
+        """The matrix with the true degrees, if its edges come from a converted loader."""
+        if mark is None:
+            return matrix
+        user = getattr(self, "num_hops", None), type(self).__name__
+        table = sampled_degrees(mark, matrix.edges, matrix.spec, matrix.reverse, *user)
+        return matrix if table is None else with_full_degree(matrix, table)
 
     def convolve(
         self,
@@ -126,16 +138,19 @@ class PolynomialLayer(SpectralLayer):
         operator = for_features(SparseOperator(matrix, self.node_dim), x)
         return self._fused(partial(operator.step, update=Update()), x)
 
-    def _send(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
+    def _send(self, matrix: GraphMatrix, x: Tensor, whole: Any) -> Tensor:
         edge_index, weight = matrix.messages(working_dtype(x.dtype))
-        arguments: dict[str, object] = {self._weight_argument: weight}
+        if whole is not None:
+            adj_t = matrix_like(whole, edge_index, weight, matrix.shape)
+            return self.propagate(adj_t, x=x, **{self._weight_argument: None})
+        arguments: dict[str, object] = {self._weight_argument: weight, "size": matrix.sizes}
         if self.explain and self._strict:
             strict.check_mask_order(self, matrix, edge_index)
         elif self.explain:
             same = edge_index.shape == matrix.edges.edge_index.shape and matrix.as_given()
             arguments["given_edges"] = None if same else matrix.edges.edge_index.long()
             arguments["masks_loops"] = isinstance(matrix.spec, Adjacency)
-        return self.propagate(edge_index, x=x, size=matrix.sizes, **arguments)
+        return self._propagate_in_parts(edge_index, x, arguments)
 
     def explain_message(
         self,

@@ -11,6 +11,7 @@ from pyg_spectral.evaluate.linear import as_type, transform
 from pyg_spectral.graph.features import require_real
 from pyg_spectral.graph.formats import is_sparse_graph
 from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.bipartite import read_pair
 from pyg_spectral.nn.drop_in import as_autocast
 from pyg_spectral.nn.neighbour_layer import NeighbourLayer
 
@@ -42,7 +43,7 @@ class SAGEConv(NeighbourLayer, pyg.SAGEConv):
     def forward(
         self, x: Tensor | OptPairTensor, edge_index: GraphLike, size: Size = None
     ) -> Tensor:
-        source, target = self.pair(x)
+        source, target = read_pair(self.features_to_send(x, edge_index, None), self.node_dim)
         if not (self.root_weight or isinstance(x, (tuple, list))) and is_sparse_graph(edge_index):
             target = None  # the matrix alone then says how many there are
         if self.project:

@@ -1,6 +1,5 @@
 """TorchScript compiles neither closures nor `propagate`, so the layers that script use these."""
 
-import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
@@ -10,13 +9,12 @@ from pyg_spectral.nn.drop_in import DropIn
 
 
 class Scriptable(DropIn):
-    def __prepare_scriptable__(self) -> torch.nn.Module:
-        if self._strict and (getattr(self, "improved", False) or self.normalization != "sym"):
-            raise ValueError(
-                f"A scripted {type(self).__name__} cannot check that its results are PyG's, and "
-                "with these options they may not be. Call convert(model, strict=False) first."
-            )
-        return self
+    """These two script themselves even if converted, since PyG's cannot be saved and loaded."""
+
+    __constants__ = ["_strict"]
+
+    def _follows_pyg(self) -> bool:
+        return self._strict is not None and self._strict  # TorchScript gives None no truth value
 
     def _scripted_edges(
         self, x: Tensor, graph: Adj, edge_weight: OptTensor

@@ -26,7 +26,7 @@ class SmoothingLayer(AdjacencyLayer):
         return self.K
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
-        x = read_features(x, self.node_dim)
+        x = read_features(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
         adjacency, expansion = self.adjacency(x, edge_index, edge_weight), self.expansion(x)
         held = self._strict and getattr(self, self._cache) is not None  # PyG's outlasts `cached`
         if self._shards or not (held or (self.cached and self.K > 0)):  # ranks have to act alike

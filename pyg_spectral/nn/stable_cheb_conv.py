@@ -107,7 +107,9 @@ class StableChebConv(PolynomialLayer):
             )
         check_weight(weight[0], x)
         eye = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)
-        matrices = torch.sub(weight.mT - weight, eye, alpha=self.gamma)  # as [K, outputs, inputs]
+        matrices = torch.sub(
+            weight.transpose(1, 2) - weight, eye, alpha=self.gamma
+        )  # as [K, outputs, inputs]
         terms = Expansion(chebyshev(self.K - 1), scale=-1.0)  # L - I is minus the adjacency
         step = apply(self.operator(x, edge_index, edge_weight), terms, x, matrices, self.bias)
         out = x.add(step, alpha=self.epsilon).contiguous()

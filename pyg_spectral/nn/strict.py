@@ -1,28 +1,24 @@
-"""The calls at which a converted layer's result would not be PyG's, which `strict` refuses.
+"""The calls that a converted layer refuses, because PyG's result there is stale or an accident.
 
 Each test is made of tensor operations, so that it compiles, and runs once for a constant graph.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
 
-from pyg_spectral._compat import CACHED_GRAPH, coo_parts, explainer_masks
+from pyg_spectral._compat import CACHED_GRAPH, explainer_masks
 from pyg_spectral.graph.checks import violated
-from pyg_spectral.graph.entries import Entries, degree_table, sum_at, working_dtype
-from pyg_spectral.graph.formats import is_matrix
+from pyg_spectral.graph.entries import sum_at, working_dtype
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import checked_edges
-from pyg_spectral.graph.specs import Adjacency, Laplacian
+from pyg_spectral.graph.specs import Adjacency
 from pyg_spectral.graph.symmetry import scrambled
-from pyg_spectral.kernels.devices import exact_device, to_tensor
-from pyg_spectral.nn.cheb_scale import onto_unit_interval
+from pyg_spectral.kernels.devices import exact_device
 from pyg_spectral.operators.handles import from_handle
-from pyg_spectral.operators.modes import has_shape_only, is_readable, is_recording, needs_plain_ops
+from pyg_spectral.operators.modes import has_shape_only, is_recording, needs_plain_ops
 
 
 def refuse(layer: Any, differs: Tensor | bool, cause: str, fix: str) -> None:
@@ -34,101 +30,18 @@ def refuse(layer: Any, differs: Tensor | bool, cause: str, fix: str) -> None:
         raise ValueError(message + ".")
 
 
-def check_adjacency(layer: Any, matrix: Any, graph: Any, x: Tensor) -> None:
+def check_adjacency(layer: Any, matrix: Any, x: Tensor) -> None:
     """For the layers that use PyG's `gcn_norm`."""
-    edges, loops = matrix.edges, matrix.spec.self_loops
+    edges, weight = matrix.edges, matrix.edges.edge_weight
     if matrix.spec.normalization is None or edges.full_degree is not None:
         return
-    form = "SparseTensor" if isinstance(graph, SparseTensor) else "edges"
-    form = "matrix" if isinstance(graph, Tensor) and is_matrix(graph) else form
-    weight = edges.edge_weight
-    if form == "edges" and weight is None and loops == 2:
-        form = "improved"
-    if loops and (form != "edges" or weight is not None):
-        _once(matrix, form, _check_loops, layer, matrix, form)
-    if form == "matrix" and not loops and graph.is_sparse and not graph.is_coalesced():
-        row = coo_parts(graph)[0][0]
-        cause = "PyG takes this COO matrix for coalesced, and misplaces its entries"
-        refuse(
-            layer, row.diff() < 0, cause, "leave the layer unconverted, or mend it by coalesce()"
-        )
     if weight is not None and weight.dtype == torch.float16:
         degree = sum_at(matrix.directed().edge_index[1], weight.detach().float(), edges.num_nodes)
         cause = "PyG sums these degrees in float16, where they overflow"
         refuse(layer, degree.half().isinf(), cause, "leave the layer unconverted")
     # PyG's cache outlasts `cached`.
     if CACHED_GRAPH in vars(layer) and (layer.cached or getattr(layer, CACHED_GRAPH) is not None):
-        dtype = working_dtype(x.dtype)
-        hold(layer, CACHED_GRAPH, _once(matrix, dtype, signature, matrix, dtype), "graph")
-
-
-_LOOPS = {
-    "improved": ("PyG ignores improved=True on edges without weights", "set improved=False"),
-    "edges": ("PyG keeps the last of a node's repeated loops, not their sum", "drop the others"),
-    "SparseTensor": ("PyG overwrites the loops of a SparseTensor", "remove them from it"),
-    "matrix": (
-        "PyG adds a loop to one that a sparse matrix already has",
-        "add the loops yourself, with PyG's add_self_loops, and set add_self_loops=False",
-    ),
-}
-
-
-def _check_loops(layer: Any, matrix: GraphMatrix, form: str) -> None:
-    edges, fill = matrix.edges.for_float64(), getattr(matrix.spec, "self_loops", 0.0)
-    (source, target), nodes = edges.edge_index, edges.num_nodes
-    is_loop = source == target
-    at_once = is_loop.is_cpu and is_readable(is_loop) and not needs_plain_ops()
-    if form != "improved" and at_once and not is_loop.any():
-        return
-    weight = None if edges.edge_weight is None else edges.edge_weight.detach().double()
-    _, given, count = degree_table(source, target, weight, nodes, torch.float64)
-    differs = count == 0 if form == "improved" else count > (form == "edges")
-    if form == "SparseTensor":
-        differs = differs & ((1.0 if weight is None else given) != fill)
-    # A node that has no other edge gets 1, whatever its loop weighs.
-    ends = sum_at(edges.edge_index.flatten(), (~is_loop).double().repeat(2), nodes)
-    refuse(layer, differs & ((ends > 0) | ((count > 0) & (given == 0))), *_LOOPS[form])
-
-
-def check_chebyshev(layer: Any, matrix: Any, batch: Tensor | None, lambda_max: Any) -> None:
-    """For `ChebConv`, whose `matrix` is `2L/λ_max − I`."""
-    edges, kind = matrix.edges, layer.normalization
-    if edges.full_degree is not None or len(layer.lins) == 1:
-        return
-    if kind == "rw":
-        cause = "PyG divides each edge by its sender's out-degree, and 'rw' by its receiver's"
-        fix = "leave the layer unconverted"
-    elif lambda_max is None and kind is None and batch is not None:
-        cause = "PyG takes one lambda_max from the whole batch, not one from each graph"
-        fix = "leave out 'batch'"
-    elif lambda_max is None and kind is not None and edges.edge_weight is not None:
-        cause = "with negative weights, PyG's default lambda_max exceeds 2"
-        fix = "pass twice the Laplacian's largest entry as 'lambda_max'"
-    else:
-        return
-
-    def compare() -> None:
-        if kind == "sym" and matrix.within_limit():
-            return
-        given = None if lambda_max is None else to_tensor(lambda_max)
-        theirs = Laplacian(kind, None).entries(edges.flipped(), matrix._widest())
-        theirs = onto_unit_interval(
-            edges.edge_index, theirs, None if given is None else batch, given
-        )
-        ours = matrix.entries(matrix._widest())
-        refuse(layer, _apart(*(_flat(matrix, entries) for entries in (theirs, ours))), cause, fix)
-
-    _once(matrix, ("Chebyshev", lambda_max is None), compare)
-
-
-def _flat(matrix: GraphMatrix, entries: Entries) -> Tensor:
-    return torch.cat([entries.edges.masked_fill(matrix.edges.is_loop(), 0.0), entries.diagonal])
-
-
-def check_values_unused(layer: Any, matrix: Any, graph: Any) -> None:
-    if isinstance(graph, Tensor) and is_matrix(graph) and layer._weighs():
-        cause = "PyG drops a sparse matrix's values when it builds single messages"
-        refuse(layer, matrix.edges.edge_weight != 1, cause, "set those values to 1")
+        hold(layer, CACHED_GRAPH, _kept_signature(matrix, working_dtype(x.dtype)), "graph")
 
 
 def check_mask_order(layer: Any, matrix: GraphMatrix, sent: Tensor) -> None:
@@ -184,8 +97,8 @@ def _apart(first: Tensor, second: Tensor) -> Tensor | bool:
     return ~(close | (first == second) | (first.isnan() & second.isnan()))
 
 
-def _once(matrix: GraphMatrix, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+def _kept_signature(matrix: GraphMatrix, dtype: torch.dtype) -> Tensor:
     if matrix.is_fixed() and not isinstance(matrix.prepared, Tensor):
-        key = "strict", key, matrix.spec, matrix.reverse, matrix.scale
-        return from_handle(matrix.prepared).once(key, make, *arguments)
-    return make(*arguments)
+        key = "signature", matrix.spec, matrix.reverse, dtype
+        return from_handle(matrix.prepared).once(key, signature, matrix, dtype)
+    return signature(matrix, dtype)

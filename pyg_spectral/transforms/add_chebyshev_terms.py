@@ -15,9 +15,9 @@ from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import read_features, require_real
 from pyg_spectral.graph.fingerprint import fingerprints
+from pyg_spectral.graph.full_degree import is_sample
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import pattern_of
-from pyg_spectral.graph.sampling import is_sample
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import ROUNDING, check_symmetric
 from pyg_spectral.kernels.matrix import Matrix

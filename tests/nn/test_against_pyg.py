@@ -1,4 +1,4 @@
-"""Each drop-in beside PyG's layer. A converted one gives PyG's numbers or an error."""
+"""Each drop-in beside PyG's layer. test_differential.py draws many more cases."""
 
 import copy
 import inspect
@@ -7,8 +7,6 @@ import pickle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.nn import Tanh
 from torch_geometric import EdgeIndex
 from torch_geometric.explain.algorithm.utils import set_masks
@@ -19,7 +17,7 @@ from pyg_spectral import Graph, convert, nn
 from pyg_spectral.evaluate import apply
 
 from cases import assert_close, both_paths
-from graphs import PATH, Sample, messy, samples
+from graphs import PATH, Sample, messy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Converting sparse tensor")
 
@@ -128,34 +126,14 @@ def test_values_and_gradients_on_a_weighted_directed_graph(name, options, fuse, 
     x = sample.features().requires_grad_()
     for module in (nn, pyg):
         layer = build(module, name, **options)
+        if module is nn and name == "APPNP" and "dropout" in options:  # only that has PyG's masks
+            layer = convert(build(pyg, name, **options))
         layer.fuse = fuse if module is nn else layer.fuse
         out = call(layer, x, *in_format(sample, form if form in FORMATS else "edges"))
         results.append(
             with_gradients(out, [x, *layer.parameters(), *[weight] * weight.requires_grad])
         )
     torch.testing.assert_close(*results)
-
-
-@every_option
-@settings(max_examples=60)
-@given(sample=samples(), form=st.sampled_from(FORMATS), data=st.data())
-def test_a_converted_layer_raises_exactly_where_it_would_differ(name, options, sample, form, data):
-    if sample.edge_weight is not None:  # none is zero, and no sum of them is another's
-        shift = data.draw(st.sampled_from([0.1, 0.1, -0.3]))
-        sample = sample._replace(edge_weight=sample.edge_weight + shift)
-    theirs, x = build(pyg, name, **options), sample.features()
-    strict, loose = (convert(copy.deepcopy(theirs), strict=value) for value in (True, False))
-    try:
-        expected, formula = (call(m, x, *in_format(sample, form)) for m in (theirs, loose))
-    except (ValueError, RuntimeError, AssertionError, TypeError, IndexError, AttributeError):
-        return  # so there are no two results
-    if expected.isfinite().all():
-        try:
-            assert_close(call(strict, x, *in_format(sample, form)), expected, 1e-6)
-        except ValueError as error:
-            assert "strict=False" in str(error)
-            by_luck = "COO" in str(error) or "dropout" in options
-            assert by_luck or not torch.equal(formula, expected)
 
 
 @pytest.mark.parametrize("name", FIRST_ORDER)
@@ -316,23 +294,17 @@ def test_compiled_layers_are_strict_too():
         compiled(x, PATH, weight.cumsum(0))
 
 
-def test_what_only_some_calls_show():
+def test_a_converted_layer_raises_where_pyg_overflows_or_errs():
     x, loops = torch.ones(3, 3), add_self_loops(PATH)[0].flip(1)
-    with pytest.raises(ValueError, match="whole batch"):
-        index, batch = torch.cat([PATH, PATH[:, :2] + 3], 1), torch.tensor([0, 0, 0, 1, 1])
-        convert(pyg.ChebConv(3, 2, 2, None))(torch.ones(5, 3), index, batch=batch)
+    with pytest.raises(ValueError, match="NaN.*strict=False"):
+        convert(pyg.ChebConv(3, 2, 2, None))(x, PATH[:, :0])
+    with pytest.raises(ValueError, match="negative degree"):
+        convert(pyg.GCNConv(3, 2))(x, PATH, torch.full((4,), -2.0))
     with pytest.raises(ValueError, match="float16"):
         convert(pyg.GCNConv(3, 2)).half()(x.half(), PATH, torch.full((4,), 4e4).half())
     with pytest.raises(ValueError, match="wrong edges"):
         set_masks(layer := convert(pyg.GCNConv(3, 2)), torch.randn(7), loops)
         layer(x, loops)
-    with pytest.raises(ValueError, match="drops a sparse matrix's values"):
-        (layer := convert(pyg.SAGEConv(3, 2))).fuse = False
-        layer(x, torch.full((3, 3), 2.0).to_sparse_csr())
-    with pytest.raises(ValueError, match="scripted"):
-        torch.jit.script(convert(pyg.GCNConv(3, 2, improved=True)))
-    with pytest.raises(NotImplementedError, match="torch.export"):
-        torch.jit.script(nn.SAGEConv(3, 2))
 
 
 def test_a_converted_layer_is_explained_as_pygs_is():
@@ -343,9 +315,10 @@ def test_a_converted_layer_is_explained_as_pygs_is():
     assert_close(*(layer(x, index) for layer in layers))
 
 
-def test_full_degrees_ask_for_other_numbers():
-    layer, x = convert(pyg.GCNConv(3, 2, improved=True, cached=True)), torch.randn(3, 3)
-    whole = convert(copy.deepcopy(layer), strict=False)(x, PATH)
+def test_a_cached_layer_takes_one_sample_after_another():
+    layer, x = pyg.GCNConv(3, 2, improved=True, cached=True), torch.randn(3, 3)
+    whole = copy.deepcopy(layer)(x, PATH)
+    convert(layer)
     for node in (0, 1):
         sample = Graph(PATH[:, PATH[1] == node], degree=degree(PATH[1]))
         assert_close(layer(x, sample)[node], whole[node], 1e-6)
@@ -395,13 +368,13 @@ def test_cached_features_are_held_to_the_very_first():
         convert(layer)(x, PATH)
 
 
-def test_one_lambda_max_does_not_vouch_for_another():
+def test_the_default_lambda_max_under_negative_weights():
     index = remove_self_loops(torch.ones(4, 4).nonzero().T)[0]
-    weight, x = torch.where(index.diff(dim=0)[0] % 2 == 0, -3.0, 2.0), torch.ones(4, 3)
-    layer = convert(pyg.ChebConv(3, 2, 3, "rw"))
-    layer(x, index, weight, lambda_max=2.0)
-    with pytest.raises(ValueError, match="strict=False"):
-        layer(x, index, weight)
+    weight, x = torch.where(index.diff(dim=0)[0] % 2 == 0, -3.0, 2.0), torch.randn(4, 3)
+    theirs = pyg.ChebConv(3, 2, 3, "rw")
+    layer = convert(copy.deepcopy(theirs))
+    for given in ({"lambda_max": 2.0}, {}):
+        assert_close(layer(x, index, weight, **given), theirs(x, index, weight, **given), 1e-5)
 
 
 def test_targets_may_have_further_axes():

@@ -9,18 +9,16 @@ import torch_geometric.loader as loaders
 import torch_geometric.nn as pyg
 import torch_geometric.transforms as T
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
-from torch_geometric.utils import add_self_loops, dropout_edge, remove_self_loops
+from torch_geometric.typing import WITH_TORCH_SPARSE
+from torch_geometric.utils import add_self_loops, dropout_edge
 
 from pyg_spectral import Graph, convert, filters, nn, normalize
 
 from cases import assert_close, both_paths, every_edge_case
 from graphs import PATH, messy
 
-pytestmark = [
-    pytest.mark.skipif(not (WITH_TORCH_SPARSE or WITH_PYG_LIB), reason="needs a sampler"),
-    pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
+needs_torch_sparse = pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs torch-sparse")
 SEEDS = torch.tensor([0, 1, 7, 59])
 
 
@@ -147,7 +145,7 @@ def clusters(data):
         return loaders.ClusterLoader(own(data, 3, log=False), batch_size=2)
 
 
-@pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs torch-sparse")
+@needs_torch_sparse
 @pytest.mark.parametrize(
     "make",
     [
@@ -175,9 +173,7 @@ def test_sums_and_means_are_never_rescaled_and_foreign_layers_see_a_tensor():
     for layer in (*ours, pyg.GATConv(3, 2), pyg.GCNConv(3, 2), pyg.TransformerConv(3, 2)):
         out = layer.double()(batch.x, batch.edge_index)
         assert type(out) is torch.Tensor and torch.equal(out, layer(batch.x, plain))
-    assert (
-        type(batch.edge_index[0]) is torch.Tensor and batch.edge_index.numpy().shape == plain.shape
-    )
+    assert batch.edge_index.numpy().shape == plain.shape and repr(batch.edge_index) == repr(plain)
 
 
 @pytest.mark.parametrize(
@@ -204,8 +200,9 @@ def test_the_degrees_survive(change):
 def test_dropped_edges_keep_their_weights_and_degrees():
     data, layer = graph(weighted=True), nn.GCNConv(3, 2).double()
     batch = first_batch(data, 2)
-    index, weight = remove_self_loops(batch.edge_index, batch.edge_weight)
-    index, kept = dropout_edge(index, 0.3)
+    weight, (source, target) = batch.edge_weight, batch.edge_index
+    kept = dropout_edge(batch.edge_index, 0.3)[1] | (source == target)
+    index = batch.edge_index[:, kept]
     degree = Graph.from_data(batch)._degree
     expected = layer(batch.x, Graph(index, weight[kept], degree=degree))
     assert_close(layer(batch.x, index, weight[kept]), expected)
@@ -226,10 +223,14 @@ def test_weights_that_change_after_converting_are_noticed_and_ones_are_counts():
     )
 
 
-def test_compiled():
-    data, model = graph(), convert(pyg.GCN(3, 4, 2).double())
+@pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE])
+def test_compiled(kind):
+    data, model = graph(), convert(kind(3, 4, 2).double())
     torch.compiler.reset()
-    compiled, full = torch.compile(model, backend="aot_eager"), model(data.x, data.edge_index)
+    compiled, full = (
+        torch.compile(model, backend="aot_eager", fullgraph=True),
+        model(data.x, data.edge_index),
+    )
     foreign = torch.compile(gat := pyg.GATConv(3, 2).double(), backend="aot_eager")
     for batch in convert(loaders.NeighborLoader(data, [-1, -1], batch_size=25)):
         assert_close(compiled(batch.x, batch.edge_index)[: batch.batch_size], full[batch.input_id])
@@ -247,6 +248,7 @@ def test_errors():
     x, index, loader = batch.x, batch.edge_index, loaders.NeighborLoader(data, [5, 3])
     rebuilt = first_batch(graph(), 1, transform=T.ToUndirected())
     both_ways = first_batch(graph(), 1, subgraph_type="bidirectional")
+    with_matrix = graph().update({"adj": torch.eye(60).to_sparse()})
     for attempt, message in [
         (lambda: nn.FilterProp(filters.GPR(4))(x, index), r"num_neighbors=\[-1, -1, -1, -1\]"),
         (lambda: nn.APPNP(3, 0.1)(x, copy.deepcopy(Graph.from_data(batch))), "reaches 3 hops"),
@@ -254,7 +256,10 @@ def test_errors():
         (lambda: convert(loader, model=pyg.GCN(3, 3, 2)), "convert"),
         (lambda: convert(loader, weight_attr="w"), "no attribute 'w'"),
         (lambda: convert(loaders.DataLoader([data])), "whole graphs"),
-        (lambda: convert(loaders.NeighborLoader(T.ToSparseTensor()(data), [1])), "edge_index"),
+        (
+            lambda: convert(loaders.NodeLoader(with_matrix, loader.node_sampler)),
+            "edge_index",
+        ),
         (lambda: gcn(x, index, 2 * batch.edge_weight), "learned or differ"),
         (lambda: gcn(bare.x, bare.edge_index, torch.rand(bare.num_edges)), "weight_attr"),
         (lambda: gcn(x, add_self_loops(index)[0]), "rewritten after sampling"),

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.entries import degree_table, sum_at
+from pyg_spectral.graph.edges import INCOMING, LOADER_COLUMNS, LOOP_COUNT, Edges
+from pyg_spectral.graph.entries import degree_table, last_loops, sum_at
 from pyg_spectral.graph.symmetry import unbalanced
 
 # Stored datasets depend on this name and on the columns of `full_degree_table`.
@@ -24,12 +24,14 @@ def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
     )
 
 
-def table_with_directions(edges: Edges, dtype: torch.dtype) -> Tensor:
-    """That table, and for a directed graph a fifth column: the weight of the edges out."""
-    table = full_degree_table(edges, dtype)
-    if not unbalanced(edges).any():
-        return table
-    return torch.cat([table, full_degree_table(edges.flipped(), dtype)[:, :1]], dim=1)
+def loader_table(edges: Edges, dtype: torch.dtype) -> Tensor:
+    """That table, with the further columns that `graph/edges.py` names."""
+    table, (source, target) = full_degree_table(edges, dtype), edges.edge_index
+    directed, last = bool(unbalanced(edges).any()), table[:, LOOP_COUNT].clamp(max=1)
+    if edges.edge_weight is not None:
+        last = last_loops(source, target, edges.edge_weight.to(dtype), edges.num_nodes)
+    outgoing = (full_degree_table(edges.flipped(), dtype) if directed else table)[:, INCOMING]
+    return torch.column_stack([table, last, outgoing, torch.full_like(last, directed)])
 
 
 def is_sample(data: Data) -> bool:
@@ -64,7 +66,7 @@ def check_current(edges: Edges, data: Data) -> None:
         index, weight = index[:, first], weight if weight is None else weight[first]
     found = full_degree_table(Edges(index, weight, num_nodes), stored.dtype)
     seen_whole = (found[:, 3] >= stored[:, 3]) | (not sample)
-    if not torch.allclose(found[seen_whole], stored[seen_whole], rtol=1e-4):
+    if not torch.allclose(found[seen_whole], stored[seen_whole], rtol=1e-4, atol=0):
         raise ValueError(
             f"The edges or weights have changed since '{DEGREE_ATTR}' was stored. Apply "
             "AddFullDegree again, after any split. If these edges are a sample of that graph, "
@@ -76,7 +78,7 @@ def check_full_degree(
     degree: Tensor, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int
 ) -> None:
     if (
-        degree.shape not in ((num_nodes,), (num_nodes, 4), (num_nodes, 5))
+        degree.shape not in ((num_nodes,), (num_nodes, 4), (num_nodes, LOADER_COLUMNS))
         or degree.device != edge_index.device
     ):
         raise ValueError(
@@ -87,6 +89,8 @@ def check_full_degree(
     if not degree.isfinite().all():
         raise ValueError("'degree' holds NaN or infinite values. Pass the full graph's degrees.")
     source, target = edge_index
+    if degree.shape[1:] == (LOADER_COLUMNS,):  # a loader's, which was checked against its edges
+        return
     if degree.dim() == 1:
         used = source != target if edge_weight is None else (source != target) & (edge_weight != 0)
         mismatch = bool((degree[target[used]] <= 0).any())

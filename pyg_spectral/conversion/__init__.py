@@ -1,0 +1,1 @@
+"""`convert` and `revert`, for models and loaders."""

@@ -30,7 +30,7 @@ FILTERS = {
     "Heat": (lambda c: filters.Heat(1.5, learnable=True), 10, 1e-7),
     "PPR": (lambda c: filters.PPR(torch.linspace(0.6, 0.8, c), learnable=True), 10, 1e-5),
     "Tikhonov": (lambda c: filters.Tikhonov(0.5, learnable=True), 10, 1e-6),
-    "BandPass": (lambda c: filters.BandPass(0.5, 1.2, softness=0.4, learnable=True), 12, 0.1),
+    "BandPass": (lambda c: filters.BandPass(0.5, 1.2, softness=0.4, learnable=True), 12, 1e-5),
     "Function": (
         lambda c: filters.Function(Sequential(Linear(1, 2), Tanh(), Linear(2, 1))),
         10,

@@ -147,8 +147,8 @@ class BandPass(ClosedForm):
     r"""$g(\lambda) = 1$ from `low` to `high`, and 0 elsewhere.
 
     Leave out `low` for a low-pass filter, or `high` for a high-pass. A hard edge needs a
-    `degree`, or `FourierConv`. At a given degree, the polynomial has Jackson's damping, so that
-    it stays within [0, 1] and does not ring.
+    `degree`, or `FourierConv`. Its polynomial has Jackson's damping, so that it stays within
+    [0, 1] and does not ring. A soft edge is approximated as any other smooth response is.
 
     Args:
         low: The lower edge.
@@ -200,6 +200,8 @@ class BandPass(ClosedForm):
 
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         coefficients = super()._chebyshev(degree, end, device)
+        if not self.jumps:
+            return coefficients
         k = torch.arange(degree + 1, dtype=torch.float64, device=coefficients.device)
         angle = math.pi / (degree + 2)
         jackson = (degree + 2 - k) * (k * angle).cos() + (k * angle).sin() / math.tan(angle)

@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_spectral._compat import as_array, parameters_of, unobserved
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.linear import as_type
-from pyg_spectral.filters import BandPass, Filter, Free
+from pyg_spectral.filters import Filter, Free
 from pyg_spectral.filters.base import check_filter
 from pyg_spectral.filters.degree import FIRST_SAMPLES, MOST_DEGREE, lowest_degree, samples_for
 from pyg_spectral.filters.projection import (
@@ -86,10 +86,6 @@ class Approximating(torch.nn.Module):
         else:
             assert self._picked is not None
             return self._picked
-        if any(isinstance(part, BandPass) for part in self.filter.modules()):
-            fix += (
-                " A BandPass is damped at a given degree, unless you wrap it in filters.Function."
-            )
         name = type(self.filter).__name__
         raise ValueError(f"{user} needs a fixed degree, but that of {name} {cause}. {fix}")
 

@@ -47,10 +47,9 @@ def test_the_degree_is_the_lowest_that_meets_the_tolerance(name):
     assert_right(layer, sample.features(dtype=torch.float32), *sample[:2])
     points = torch.linspace(1e-9, 2, 4001, dtype=torch.float64)
     exact = layer.filter(points).reshape(len(points), -1)
-    undamped = filters.Function(layer.filter, channels=exact.size(1))
 
     def error(degree):
-        gaps = (undamped.expansion(degree).response(points) - exact).abs()
+        gaps = (layer.filter.expansion(degree).response(points).view_as(exact) - exact).abs()
         return (gaps.amax(0) / exact.abs().amax(0)).max()
 
     assert error(layer.num_hops) <= 1.1e-5 and error(int(0.9 * layer.num_hops)) > 1e-5
@@ -61,6 +60,16 @@ def test_tolerance_and_degree_are_obeyed():
     assert loose.num_hops < usual.num_hops < tight.num_hops
     assert_right(tight, IMPULSE.double(), path(100), error=1e-11)
     assert FilterProp(filters.Heat(5.0), degree=3)(IMPULSE, path(100)).count_nonzero() == 4
+
+
+def test_a_soft_edge_is_as_close_at_a_given_degree_as_at_its_own():
+    soft, hard = filters.BandPass(0.5, 1.0, softness=0.1), filters.BandPass(0.5, 1.0)
+    degree, x = FilterProp(soft).num_hops, IMPULSE.double()
+    alone = FilterProp(soft, degree=degree)
+    assert_right(alone, x, path(100), error=2e-5)
+    both = FilterProp(filters.Bank([soft, hard]), degree=degree)(x, path(100))
+    assert_right(alone, x, path(100), error=2e-5, out=both[:, :1])
+    assert_close(both[:, 1:], FilterProp(hard, degree=degree)(x, path(100)))
 
 
 @both_paths

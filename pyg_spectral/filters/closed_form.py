@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,9 @@ from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import without_autocast
 
+# Both are shares of a band's edge, so that they follow the units of λ.
 _ON_EDGE = 1e-6  # an eigenvalue on a hard edge passes, however it was rounded
+_SOFTNESS = 0.02  # the default width of an edge that learns
 Numbers = float | Sequence[float] | Tensor
 
 
@@ -154,7 +157,8 @@ class BandPass(ClosedForm):
         low: The lower edge.
         high: The upper edge.
         softness: Makes each edge a logistic curve of this width. A hard edge has no
-            gradient, so the default is 0.02 if the edges are learnable, and 0 otherwise.
+            gradient, so for learnable edges the default is 2% of where the higher one starts,
+            and is saved with them. Otherwise it is 0.
         learnable: Whether the edges are parameters.
         lambda_max: As in `Filter`.
 
@@ -169,6 +173,8 @@ class BandPass(ClosedForm):
         tensor([0., 1., 0.])
     """
 
+    softness: float | Tensor
+
     def __init__(
         self,
         low: Numbers | None = None,
@@ -182,19 +188,25 @@ class BandPass(ClosedForm):
         super().__init__(learnable, lambda_max, **edges)
         if not edges or (len(edges) == 2 and (self._initial["low"] >= self._initial["high"]).any()):
             raise ValueError(f"Give 'low', 'high', or both with low < high, not {low} and {high}.")
-        self.softness = 0.02 * learnable if softness is None else softness
-        self.jumps = self.softness == 0
-        if not self.softness >= 0 or (learnable and self.softness == 0):
+        if softness is not None and (not softness >= 0 or (learnable and softness == 0)):
             raise ValueError(
                 f"'softness' is {softness}. It must be positive, or 0 for edges that do not learn."
             )
+        self.jumps = not (learnable or softness)
+        if learnable and softness is None:
+            top = self._initial["low" if high is None else "high"]
+            # An edge at 0 has no size, so the middle of the interval stands in for it.
+            self.register("softness", _SOFTNESS * top.where(top > 0, self._end / 2), False)
+            self.register_load_state_dict_pre_hook(_supply_softness)
+        else:
+            self.softness = softness or 0.0
 
     def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
-        response = torch.ones_like(eigenvalues)
+        response, softness = torch.ones_like(eigenvalues), numbers.pop("softness", self.softness)
         for name, edge in numbers.items():
             inside = eigenvalues - edge if name == "low" else edge - eigenvalues
             response = response * (
-                torch.sigmoid(inside / self.softness) if self.softness else inside >= -_ON_EDGE
+                inside >= -_ON_EDGE * edge if self.jumps else torch.sigmoid(inside / softness)
             )
         return response
 
@@ -208,7 +220,14 @@ class BandPass(ClosedForm):
         return coefficients * jackson.view(-1, *[1] * len(self.shape)) / (degree + 2)
 
     def _options(self) -> dict[str, object]:
-        return {**super()._options(), "softness": self.softness or None}
+        given = {} if "softness" in self._initial else {"softness": self.softness or None}
+        return super()._options() | given
+
+
+def _supply_softness(band: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Up to version 0.2, the default softness was 0.02 for any edge, and was not saved."""
+    if prefix + "low" in state or prefix + "high" in state:
+        state.setdefault(prefix + "softness", torch.full_like(band.softness, 0.02))
 
 
 class Function(Filter):

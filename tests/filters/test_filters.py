@@ -91,6 +91,31 @@ def test_an_eigenvalue_on_a_hard_edge_passes_however_it_was_rounded():
     assert filters.BandPass(high=1)(near_one).all() and filters.BandPass(low=1)(near_one).all()
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e-6, 1.0, 1e12])
+def test_a_hard_edge_is_as_sharp_in_any_units(unit):
+    near = unit * torch.tensor([1 - 1e-5, 1 - 2e-7, 1 + 2e-7, 1 + 1e-5])
+    assert filters.BandPass(high=unit)(near).tolist() == [1, 1, 1, 0]
+    assert filters.BandPass(low=unit)(near).tolist() == [0, 1, 1, 1]
+    assert filters.BandPass(high=0)(torch.tensor([0, unit])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_the_default_softness_is_a_share_of_the_higher_edge(unit):
+    band = filters.BandPass(0.2 * unit, [0.5 * unit, 1.5 * unit], learnable=True)
+    values, high = POINTS[:, None], torch.tensor([0.5, 1.5])
+    rise, fall = ((gap / (0.02 * high)).sigmoid() for gap in (values - 0.2, high - values))
+    assert_close(band(unit * POINTS), rise * fall, 1e-5)
+
+
+def test_saved_edges_keep_the_softness_that_they_learned_with():
+    old, copy = (filters.BandPass(high=high, learnable=True) for high in (0.3, 1.7))
+    old.load_state_dict({"high": torch.tensor(0.5)})  # as version 0.2 saved it
+    copy.load_state_dict(old.state_dict())
+    for band in (old, copy):
+        assert_response(band, ((0.5 - POINTS) / 0.02).sigmoid())
+    assert filters.BandPass(high=0.0, learnable=True)(POINTS)[0] == 0.5
+
+
 def test_defaults_are_low_pass():
     assert_response(filters.Monomial(4), (1 - LAMBDA / 2) ** 4)
     assert filters.GPR(3).coefficients.tolist() == [0.25] * 4

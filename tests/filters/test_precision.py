@@ -219,9 +219,16 @@ def check_case(seed):
     return "right"
 
 
-@pytest.mark.parametrize("seed", [642, 2889, 3372, 8252, 11689, 33546, 34367, 80280, 87857])
+HARD_DRAWS = {
+    **dict.fromkeys([11689, 33546, 80280], "right"),
+    **dict.fromkeys([642, 2889, 8252, 87857], "refused: This polynomial of degree "),
+    **dict.fromkeys([3372, 34367], "refused: The terms of Monomial"),
+}
+
+
+@pytest.mark.parametrize("seed", HARD_DRAWS)
 def test_hard_draws(seed):
-    assert check_case(seed).startswith(("right", "refused"))
+    assert check_case(seed) == HARD_DRAWS[seed]
 
 
 @pytest.mark.parametrize("part", range(2))

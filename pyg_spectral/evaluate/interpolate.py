@@ -6,7 +6,7 @@ from torch import Tensor
 from pyg_spectral.evaluate.conjugate_gradients import solve
 from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.features import densified, read_features
+from pyg_spectral.graph.features import checked_tensor, densified, read_features
 from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import scrambled, unbalanced
@@ -46,7 +46,8 @@ def interpolate(
         >>> interpolate(readings, ~readings.isnan(), path)
         tensor([1., 2., 3.])
     """
-    if isinstance(x, Tensor) and x.dim() == 1:
+    x = checked_tensor(x)
+    if x.dim() == 1:
         return interpolate(x[:, None], known, edge_index, edge_weight)[:, 0]
     signal = densified(read_features(x, -2)).movedim(-2, 0)
     if not has_float64(signal.device):

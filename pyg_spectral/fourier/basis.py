@@ -16,7 +16,7 @@ from pyg_spectral.fourier.solve import solve
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.graph.features import densified
+from pyg_spectral.graph.features import checked_tensor, densified
 from pyg_spectral.graph.normalize import result_dtype
 from pyg_spectral.graph.phased import laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
@@ -167,10 +167,11 @@ class Eigenbasis:
 
     def gft(self, x: Tensor, dim: int = -2) -> Tensor:
         """`Uᴴ M x`: from `[..., nodes, F]` to `[..., modes, F]`, or from `[nodes]` to `[modes]`."""
-        return self._transform(x, dim, transposed=True)
+        return self._transform(checked_tensor(x), dim, transposed=True)
 
     def igft(self, spectrum: Tensor, dim: int = -2) -> Tensor:
         """`U spectrum`: the inverse of `gft`, up to the modes that were not kept."""
+        spectrum = checked_tensor(spectrum, "spectrum", "[modes, features]")
         return self._transform(spectrum, dim, transposed=False)
 
     def _transform(self, x: Tensor, dim: int, transposed: bool) -> Tensor:

@@ -6,7 +6,7 @@ from torch_geometric.utils import scatter
 
 from pyg_spectral.graph.checks import check_options, readable
 from pyg_spectral.graph.entries import sum_at, working_dtype
-from pyg_spectral.graph.features import densified
+from pyg_spectral.graph.features import checked_tensor, densified
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
 from pyg_spectral.graph.specs import Laplacian
@@ -52,6 +52,7 @@ def dirichlet_energy(
         tensor([0., 8.])
     """
     check_options(normalization, self_loops)
+    x = checked_tensor(x)
     if not has_float64(x.device):
         options = {"normalization": normalization, "self_loops": self_loops}
         graph, batch = on_host(edge_index, edge_weight), batch if batch is None else batch.cpu()
@@ -112,6 +113,7 @@ def rayleigh_quotient(
         >>> rayleigh_quotient(eigenvector, path, normalization=None)
         tensor([3.])
     """
+    x = checked_tensor(x)
     wide = x if x.is_complex() else exact(x)
     graph = (
         (edge_index, edge_weight) if wide.device == x.device else on_host(edge_index, edge_weight)

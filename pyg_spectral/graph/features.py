@@ -7,17 +7,23 @@ from torch_geometric.typing import SparseTensor
 from pyg_spectral.graph.formats import checked_entries, is_matrix
 
 
-def read_features(x: object, node_dim: int) -> Tensor:
-    """`x` as a dense tensor or a sparse matrix."""
+def checked_tensor(x: object, name: str = "x", shape: str = "[nodes, features]") -> Tensor:
+    """An argument as a torch tensor of any layout. An array or a list is refused."""
     if isinstance(x, SparseTensor):
         x = x.to_torch_sparse_coo_tensor()
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'{name}' is of type {type(x).__name__}. Pass a tensor of {shape}.")
+    return x
+
+
+def read_features(x: object, node_dim: int) -> Tensor:
+    """`x` as a dense tensor or a sparse matrix."""
     if isinstance(x, (tuple, list)):
         raise ValueError(
             "'x' is a pair, as for a bipartite graph, but a spectral filter needs one set of "
             "nodes. Pass one tensor, or use a bipartite layer such as SAGEConv."
         )
-    if not isinstance(x, Tensor):
-        raise TypeError(f"'x' is of type {type(x).__name__}. Pass a tensor of [nodes, features].")
+    x = checked_tensor(x)
     if not (0 <= node_dim < x.dim() - 1 or -x.dim() <= node_dim < -1):
         raise ValueError(
             f"'x' has shape {list(x.shape)}, but needs nodes along dimension {node_dim} and "

@@ -6,6 +6,7 @@ from torch_geometric.utils import get_mesh_laplacian, remove_self_loops
 
 from pyg_spectral.graph.checks import outside
 from pyg_spectral.graph.entries import sum_at, working_dtype
+from pyg_spectral.graph.features import checked_tensor
 from pyg_spectral.graph.mass import MASS_ATTR
 from pyg_spectral.kernels.devices import exact
 from pyg_spectral.transforms.base import GraphTransform
@@ -34,6 +35,9 @@ class FaceToCotangent(GraphTransform):
 
     def forward(self, data: Data) -> Data:
         pos, face = (getattr(data, name, None) for name in ("pos", "face"))
+        if pos is not None and face is not None:
+            pos = checked_tensor(pos, "data.pos", "[nodes, 2 or 3]")
+            face = checked_tensor(face, "data.face", "[3, triangles]")
         if (
             pos is None
             or face is None

@@ -151,7 +151,8 @@ class FilterProp(FilterLayer):
 
     Shapes:
         `x` `[..., nodes, channels]`, `edge_index` `[2, edges]` and `edge_weight` `[edges]`
-        give `[..., nodes, bank · channels]`.
+        give `[..., nodes, bank · channels]`. A single signal `[nodes]` gives `[nodes]`, or with
+        a bank `[nodes, bank]`.
 
     Examples:
         >>> import torch
@@ -163,10 +164,11 @@ class FilterProp(FilterLayer):
     """
 
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
-        x = read_features(x, self.node_dim)
+        x, is_vector = self._columns(x)
         check_channels(self.filter, x.size(-1))
         laplacian = self.operator(x, edge_index, edge_weight)
-        return self.convolve(laplacian, self.expansion(laplacian, x), x)
+        out = self.convolve(laplacian, self.expansion(laplacian, x), x)
+        return out.squeeze(-1) if is_vector and len(self.filter.shape) < 2 else out
 
     def synthesize(self, y: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         r"""Restore `x` from `y = layer(x, ...)`, to rounding error, whatever the degree.
@@ -174,8 +176,12 @@ class FilterProp(FilterLayer):
         With $p_b$ the polynomials that the layer evaluates, this is
         $\sum_b \bar p_b(L) y_b / \sum_b |p_b(L)|^2$. It needs a real spectrum, and responses that
         do not all vanish at one λ, such as `Wavelets`.
+
+        `y` `[..., nodes, bank · channels]` gives `[..., nodes, channels]`, and `[nodes]` gives
+        `[nodes]`. So a single signal comes back from a bank's `[nodes, bank]` as a column.
         """
-        y, members = read_features(y, self.node_dim).to_dense(), bank_size(self.filter)
+        y, is_vector = self._columns(y)
+        y, members = y.to_dense(), bank_size(self.filter)
         if y.size(-1) % members:
             raise ValueError(
                 f"'y' has {y.size(-1)} columns, which is no output of {members} filters."
@@ -190,7 +196,13 @@ class FilterProp(FilterLayer):
         end = interval_end(self.filter, matrix)
         dual = dual_frame(self.expansion(laplacian, y), end, precision)
         check_series_holds(self.filter, matrix, len(dual.recurrence))
-        return self.convolve(laplacian, dual, y)
+        out = self.convolve(laplacian, dual, y)
+        return out.squeeze(-1) if is_vector else out
+
+    def _columns(self, x: Tensor) -> tuple[Tensor, bool]:
+        """The features, and whether they came as one signal without an axis of channels."""
+        is_vector = isinstance(x, Tensor) and x.dim() == 1
+        return read_features(x.unsqueeze(-1) if is_vector else x, self.node_dim), is_vector
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._describe()})"

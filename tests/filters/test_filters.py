@@ -9,7 +9,7 @@ from pyg_spectral import Eigenbasis, filters
 from pyg_spectral.nn import FilterProp, FourierConv
 
 import oracle
-from cases import FILTERS, assert_close
+from cases import FILTERS, assert_close, both_paths
 from graphs import PATH, SIX_NODES, messy, star
 
 LAMBDA = np.linspace(0, 2, 41)
@@ -225,6 +225,25 @@ def test_synthesis_is_exact_at_any_degree(degree, dtype, error):
     restored = layer.synthesize(layer(x, *sample[:2]), *sample[:2])
     assert_close(restored, x, error)
     assert_close(torch.autograd.grad(restored.sum(), x)[0], torch.ones_like(x), error)
+
+
+@both_paths
+@pytest.mark.parametrize("node_dim", [-2, 0])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: filters.Heat(1.0), (7,)),
+        (lambda: filters.Chebyshev(3, channels=1), (7,)),
+        (lambda: filters.Bank([filters.Heat(1.0)]), (7, 1)),
+        (lambda: filters.Bank([filters.Heat(1.0), filters.GPR(2)]), (7, 2)),
+    ],
+)
+def test_a_signal_without_channels(fuse, node_dim, make, shape):
+    layer, sample = FilterProp(make(), node_dim=node_dim).double(), messy()
+    layer.fuse, x = fuse, torch.randn(7, dtype=torch.float64)
+    out = layer(x, *sample[:2])
+    assert_close(out, oracle.output(layer, x[:, None], *sample[:2]).view(shape), 1e-4)
+    assert_close(layer.synthesize(out, *sample[:2]), x if out.dim() == 1 else x[:, None])
 
 
 def test_the_interval():

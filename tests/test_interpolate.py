@@ -18,11 +18,18 @@ from graphs import PATH, index_formats, matrix_formats, messy, path, ring, sampl
 def test_against_a_dense_solve(sample, seed, dtype):
     known = torch.rand(sample.n, generator=torch.manual_seed(seed)) < 0.4
     x, lap = sample.features(2, dtype=dtype), oracle.laplacian(*sample, None).to(dtype)
-    expected = x.clone()
-    inverse = torch.linalg.pinv(lap[~known][:, ~known], rtol=1e-10)  # so 0 where nothing is known
-    expected[:, ~known] = -inverse @ lap[~known][:, known] @ x[:, known]
+    expected, mean = x.clone(), x[:, known].mean(1, keepdim=True) if known.any() else 0
+    inverse = torch.linalg.pinv(lap[~known][:, ~known], rtol=1e-10)  # 0 where nothing is known
+    expected[:, ~known] = mean - inverse @ lap[~known][:, known] @ (x[:, known] - mean)
     x[:, ~known] = torch.nan
     assert_close(interpolate(x, known, *sample[:2]), expected)
+
+
+def test_a_component_without_a_known_node_gets_the_mean():
+    x = torch.tensor([290.0, torch.nan, 292, torch.nan, torch.nan], requires_grad=True)
+    out = interpolate(x, ~x.isnan(), torch.cat([PATH, path(2) + 3], 1))
+    assert out.tolist() == [290, 291, 292, 291, 291]
+    assert torch.autograd.grad(out[4], x)[0].tolist() == [0.5, 0, 0.5, 0, 0]
 
 
 def test_formats_types_and_gradients():

@@ -24,8 +24,9 @@ def interpolate(
     r"""Fill in unknown nodes: the $y$ that minimises $y^T (D - A) y$ and equals `x` where known.
 
     Each unknown node gets the weighted mean of its neighbours. Whatever `x` holds there is
-    ignored, NaN included. A connected component without a known node is filled with zeros.
-    The result is differentiable in `x` and the weights.
+    ignored, NaN included. A connected component without a known node gets the mean of each
+    column's known values, or 0 if no node is known. The result is differentiable in `x` and the
+    weights.
 
     Args:
         x: The signals, as columns.
@@ -64,7 +65,8 @@ def interpolate(
             "interpolate needs an undirected graph. Apply torch_geometric.transforms.ToUndirected "
             "with reduce='mean', which gives both directions one weight."
         )
-    matrix, free = laplacian.product(torch.float64), _reached(laplacian.edges, known) & ~known
+    matrix, reached = laplacian.product(torch.float64), _reached(laplacian.edges, known)
+    free = reached & ~known
     scaling = laplacian.entries(torch.float64).diagonal.detach().reciprocal().where(free, 0.0)
 
     if laplacian.edges.has_negative_weight():  # this meets any direction of negative energy
@@ -79,7 +81,7 @@ def interpolate(
                 "Some unknown nodes hang on the known ones by weights that vanish or cancel. Raise "
                 "or drop those weights, as edge_weight.clamp(min=1e-6 * edge_weight.max()) does."
             )
-        return out[:, :-1]
+        return out.where(reached[:, None], given.sum(0) / known.sum().clamp(min=1))[:, :-1]
 
     out = on_columns(fill, as_type(signal, torch.float64).flatten(1))
     return as_type(out, signal.dtype).reshape(signal.shape).movedim(0, -2).contiguous()

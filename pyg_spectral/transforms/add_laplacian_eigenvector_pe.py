@@ -3,7 +3,7 @@
 import torch
 import torch_geometric.transforms as pyg
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms.add_positional_encoding import add_node_attr
 from torch_geometric.utils import scatter
 
@@ -16,16 +16,17 @@ from pyg_spectral.graph.normalize import result_dtype
 from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import unbalanced
 from pyg_spectral.transforms.base import GraphTransform
+from pyg_spectral.transforms.batches import for_each_graph, rebatched
 
 
 class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
     r"""The `k` lowest eigenvectors of $I - D^{-1/2} A D^{-1/2}$ beyond its null space.
 
-    It takes PyG's arguments and one graph at a time, and gives each column a random sign as PyG
-    does. It misses no repeated eigenvalue, skips the lowest mode of every connected component, and
-    pads with zeros where a graph has too few modes. As in PyG's matrix, a node without edges has
-    the eigenvalue 1. A directed graph goes to PyG's solver, and only then do `is_undirected` and
-    the solver's options matter.
+    It takes PyG's arguments, and gives each column a random sign as PyG does. It misses no
+    repeated eigenvalue, skips the lowest mode of every connected component, and pads with zeros
+    where a graph has too few modes. As in PyG's matrix, a node without edges has the eigenvalue 1.
+    A directed graph goes to PyG's solver, and only then do `is_undirected` and the solver's
+    options matter. In a `Batch`, each graph gets the encoding that it would get alone.
 
     Shapes:
         `data.laplacian_eigenvector_pe` is `[nodes, k]`. With `attr_name=None` it is appended to
@@ -42,11 +43,17 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
 
     def forward(self, data: Data) -> Data:
         check_count("k", self.k)
-        edges = self._edges(data)._replace(mass=None)  # as PyG's knows none
+        edges = self._joint_edges(data)._replace(mass=None)  # as PyG's knows none
+        if not isinstance(data, Batch) or data.batch is None:
+            return add_node_attr(data, self._encoding(edges), self.attr_name)
+        data = add_node_attr(data, for_each_graph(self._encoding, edges, data), self.attr_name)
+        return rebatched(data, self.attr_name or "x")
+
+    def _encoding(self, edges: Edges) -> Tensor:
         dtype = result_dtype(None, edges.edge_weight)
         found = self._directed(edges) if unbalanced(edges).any() else self._undirected(edges, dtype)
         padded = torch.nn.functional.pad(found, (0, self.k - found.size(1)))
-        return add_node_attr(data, padded.to(edges.edge_index.device, dtype), self.attr_name)
+        return padded.to(edges.edge_index.device, dtype)
 
     def _undirected(self, edges: Edges, dtype: torch.dtype) -> Tensor:
         stored = compute(edges, Laplacian("sym", None), Quota(self.k, whole=False), dtype, None)

@@ -21,6 +21,10 @@ class GraphTransform(BaseTransform):
                 f"{type(self).__name__} works on one graph, but got a batch. Give it to the "
                 "dataset as 'transform' or 'pre_transform'."
             )
+        return self._joint_edges(data)
+
+    def _joint_edges(self, data: Data) -> Edges:
+        """Those of one graph, or of all graphs of a batch."""
         edges = checked_edges(*graph_of_data(data, self.weight_attr), data.num_nodes)
         return with_stored_mass(edges, data)
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch_geometric.transforms as pyg
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader
 
@@ -69,6 +69,38 @@ def test_a_small_graph_is_padded(index, n, filled):
     found = encoding(Data(edge_index=index, num_nodes=n), 5)
     assert found.shape == (n, 5) and found.dtype == torch.float32
     assert_close(found.T @ found, (torch.arange(5) < filled).double().diag(), 1e-6)
+
+
+@pytest.mark.parametrize("attr_name", ["pe", None])
+@pytest.mark.parametrize("has_features", [True, False])
+def test_each_graph_of_a_batch_gets_its_own(attr_name, has_features):
+    graphs = [connected(9), connected(3), connected(12, symmetric=False), connected(1)]
+    empty = Data(torch.ones(0, 1).double(), PATH[:, :0], edge_weight=torch.ones(0).double())
+    graphs = [*graphs, empty, connected(5), empty.clone()]
+    for graph in graphs:
+        graph.num_nodes, graph.x = graph.num_nodes, graph.x if has_features else None
+    transform, name = AddLaplacianEigenvectorPE(4, attr_name), attr_name or "x"
+    batch = Batch.from_data_list(graphs)
+    torch.manual_seed(0)
+    expected = [transform(graph)[name] for graph in graphs]
+    torch.manual_seed(0)
+    out = transform(batch)
+    assert_close(out[name], torch.cat(expected))
+    for graph, rows in zip(out.to_data_list(), expected, strict=True):
+        assert_close(graph[name], rows)
+    assert set(batch[0].keys()) == set(graphs[0].keys())
+
+
+def test_a_batch_whose_edges_were_changed():
+    batch = Batch.from_data_list([Data(edge_index=path(n), num_nodes=n) for n in (5, 8)])
+    before = encoding(batch, 3)
+    batch.edge_index = batch.edge_index[:, torch.randperm(batch.num_edges)]
+    assert_close(encoding(batch, 3).abs(), before.abs(), 1e-6)
+    batch.edge_index = path(5)
+    assert_close(encoding(batch, 3)[:5].abs(), before[:5].abs(), 1e-6)
+    batch.edge_index = path(13)
+    with pytest.raises(ValueError, match="joins two graphs"):
+        encoding(batch, 3)
 
 
 def test_a_vast_eigenspace_at_the_cut_is_no_obstacle():

@@ -9,7 +9,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import checked_tensor, densified, read_features
 from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
 from pyg_spectral.graph.specs import Laplacian
-from pyg_spectral.graph.symmetry import scrambled, unbalanced
+from pyg_spectral.graph.symmetry import is_uneven, scrambled, symmetric_part, unbalanced
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.devices import has_float64
 from pyg_spectral.operators.complex import on_columns
@@ -60,11 +60,14 @@ def interpolate(
             f"{list(known.shape)}. torch_geometric.utils.index_to_mask makes one of indices."
         )
     laplacian = prepare(edge_index, edge_weight, nodes, Laplacian(None, None))
-    if unbalanced(laplacian.edges).any():
-        raise ValueError(
-            "interpolate needs an undirected graph. Apply torch_geometric.transforms.ToUndirected "
-            "with reduce='mean', which gives both directions one weight."
-        )
+    if is_uneven(laplacian.edges):  # conjugate gradients need exact symmetry
+        if unbalanced(laplacian.edges).any():
+            raise ValueError(
+                "interpolate needs an undirected graph. Apply "
+                "torch_geometric.transforms.ToUndirected with reduce='mean', which gives both "
+                "directions one weight."
+            )
+        laplacian = prepare(*symmetric_part(laplacian.edges)[:3], laplacian.spec)
     matrix, reached = laplacian.product(torch.float64), _reached(laplacian.edges, known)
     free = reached & ~known
     scaling = laplacian.entries(torch.float64).diagonal.detach().reciprocal().where(free, 0.0)

@@ -9,6 +9,7 @@ from pyg_spectral.graph.checks import check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.specs import Spec, compiled_values
+from pyg_spectral.graph.symmetry import symmetric_part
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 
@@ -19,10 +20,10 @@ def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray,
     weight, mass = (
         t if t is None else t.detach().cpu().double() for t in (edges.edge_weight, edges.mass)
     )
+    edges = Edges(index, weight, nodes, None, mass)
     if symmetric and weight is not None:
         check_weight_values(weight)
-        index, weight = torch.cat([index, index.flip(0)], dim=1), (weight / 2).repeat(2)
-    edges = Edges(index, weight, nodes, None, mass)
+        edges = symmetric_part(edges)
     found = compiled_values(spec, edges, False, False, (1.0, 0.0), torch.float64)
     values = (GraphMatrix(edges, spec).values(torch.float64) if found is None else found).numpy()
     if not abs(values).max(initial=0.0) < 1e300:
@@ -30,7 +31,8 @@ def nonzero_entries(edges: Edges, spec: Spec, symmetric: bool) -> tuple[ndarray,
             "The Laplacian's entries overflow. Scale the weights down, or the mass up."
         )
     (kept,), diagonal = values.nonzero(), np.arange(nodes)
-    col, row = (np.concatenate([ends, diagonal])[kept] for ends in spec.positions(index).numpy())
+    positions = spec.positions(edges.edge_index).numpy()
+    col, row = (np.concatenate([ends, diagonal])[kept] for ends in positions)
     return row, col, values[kept]
 
 

@@ -3,12 +3,16 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.checks import readable
+from pyg_spectral.graph.checks import is_clear, readable
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import sum_at
 
-# Weights computed in float32 are symmetric, and eigenvalues exact, to about this.
+# A node's degree and an eigenvalue are exact to about this share of themselves in float32.
 ROUNDING = 1e-5
+# The share by which an edge's two directions may differ. `cdist` subtracts squared lengths, so in
+# float32 it leaves a Gaussian kernel of points around (20, 20) symmetric to only 1.3e-4.
+_UNEVEN = 5e-4
+_EXACT = 1e-10  # the share of a node's weights that their sum may lose in float64
 
 
 def scrambled(count: int, device: torch.device | None) -> Tensor:
@@ -18,16 +22,69 @@ def scrambled(count: int, device: torch.device | None) -> Tensor:
 
 
 def unbalanced(edges: Edges) -> Tensor:
-    """The nodes at which `A r` and `Aᵀ r` differ for a scrambled `r`. This needs no sorting."""
-    index, weight, num_nodes = edges.for_float64()[:3]
-    source, target, probe = index[0], index[1], scrambled(num_nodes, index.device) + 1.0
+    """Nodes whose edges in and out differ by more than rounding. An undirected graph has none."""
+    edges = edges.for_float64()
+    imbalance = _imbalance(edges)
+    if edges.edge_weight is None:
+        return imbalance > _EXACT
+    suspect, certain = imbalance > ROUNDING, imbalance > 2 * _UNEVEN
+    if is_clear(suspect & ~certain.any()):  # only a graph between the two needs a sort
+        return certain
+    return suspect & _has_unequal_pairs(edges)
+
+
+def is_uneven(edges: Edges) -> bool:
+    """Whether the two directions of the edges differ at all, if only by rounding."""
+    return bool((_imbalance(edges.for_float64()) > _EXACT).any())
+
+
+def symmetric_part(edges: Edges) -> Edges:
+    """`(A + Aᵀ) / 2` of a weighted graph in float64, with every edge listed both ways."""
+    index, weight = edges[:2]
+    assert weight is not None
+    both = torch.cat([index, index.flip(0)], dim=1)
+    return edges._replace(edge_index=both, edge_weight=(weight.double() / 2).repeat(2))
+
+
+def _imbalance(edges: Edges) -> Tensor:
+    """`|A r − Aᵀ r|` for a scrambled `r`, as a share of each node's `|A| r`."""
+    (source, target), nodes = edges.edge_index.unbind(), edges.num_nodes
+    probe = scrambled(nodes, source.device) + 1.0
     sent, received = probe.index_select(0, source), probe.index_select(0, target)
-    if weight is not None:
-        weight = weight.detach().masked_fill(source == target, 0)  # a heavy loop would hide others
+    if edges.edge_weight is not None:
+        weight = _weights_between_nodes(edges)
         sent, received = sent * weight, received * weight
-    difference = sum_at(target, sent, num_nodes) - sum_at(source, received, num_nodes)
-    tolerance = 1e-10 if weight is None else ROUNDING
-    return difference.abs() > tolerance * sum_at(target, sent.abs(), num_nodes)
+    difference = sum_at(target, sent, nodes) - sum_at(source, received, nodes)
+    return difference.abs() / _size(edges, sent)
+
+
+def _has_unequal_pairs(edges: Edges) -> Tensor:
+    """The nodes at which `A[i, j]` and `A[j, i]` differ by more than `_UNEVEN` of themselves."""
+    (source, target), nodes = edges.edge_index.long().unbind(), edges.num_nodes
+    weight = _weights_between_nodes(edges).double()
+    keys, order = (source.minimum(target) * nodes + source.maximum(target)).sort()
+    pair = keys.scatter(0, order, (keys > keys.roll(1)).long().cumsum(0))
+    gap, both, count = (
+        sum_at(pair, part, pair.size(0)).index_select(0, pair)
+        for part in (weight.where(source < target, -weight), weight.abs(), torch.ones_like(weight))
+    )
+    excess = (gap.abs() - _UNEVEN * both / 2).clamp(min=0) / count
+    at_ends = sum_at(source, excess, nodes) + sum_at(target, excess, nodes)
+    return at_ends > ROUNDING / 2 * _size(edges, weight)  # as the probe may magnify it twofold
+
+
+def _weights_between_nodes(edges: Edges) -> Tensor:
+    """The weights, with zeros for loops, since a heavy loop would hide the other edges."""
+    assert edges.edge_weight is not None
+    return edges.edge_weight.detach().masked_fill(edges.is_loop(), 0)
+
+
+def _size(edges: Edges, values: Tensor) -> Tensor:
+    """Each node's sum of `|values|`, and at least the size below which a weight loses digits."""
+    weight = edges.edge_weight
+    dtype = torch.float32 if weight is not None and weight.dtype == torch.float32 else torch.float64
+    total = sum_at(edges.edge_index[1], values.abs(), edges.num_nodes)
+    return total + torch.finfo(dtype).tiny
 
 
 def check_symmetric(edges: Edges, user: str) -> None:

@@ -2,16 +2,17 @@
 
 import math
 
-import numpy as np
 import scipy.sparse
+import torch
 from torch_geometric.data import Data
 
 from pyg_spectral.fourier.components import nonzero_entries
 from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
-from pyg_spectral.graph.fingerprint import fingerprints
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.entries import sum_at, working_dtype
 from pyg_spectral.graph.specs import SenderLaplacian
-from pyg_spectral.graph.symmetry import ROUNDING, unbalanced
+from pyg_spectral.graph.symmetry import ROUNDING, is_uneven, unbalanced
 from pyg_spectral.transforms.base import GraphTransform
 
 _FLOAT32_ROOM = 1 + 2e-7  # a loader rounds the value to float32, which must not lower it
@@ -22,8 +23,8 @@ class LambdaMax(GraphTransform):
 
     Unlike PyG's `LaplacianLambdaMax`, it has the layer's defaults and reads the layer's
     weights, and any `lumped_mass`. On an undirected graph the value is an upper bound, at most
-    1e-4 of itself too large. On a large directed graph, the solver may raise that it did
-    not converge.
+    1e-4 of itself too large, plus the share by which rounding has made a node's degrees in and
+    out differ. On a large directed graph, the solver may raise that it did not converge.
 
     It does not know the Laplacians of `q` and `signed`.
 
@@ -66,9 +67,17 @@ class LambdaMax(GraphTransform):
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
-        whole = np.array([edges.num_nodes])
-        if symmetric and fingerprints(edges, whole) != fingerprints(edges.flipped(), whole):
-            radius *= 1 + 2 * ROUNDING  # by which the weights were evened out
+        if symmetric and is_uneven(edges):  # a layer runs on the weights as they are
+            radius *= 1 + 2 * ROUNDING + _degree_gap(edges.for_float64())
         limit = spec.limit() if positive and edges.mass is None else math.inf
         data[self.attr_name] = min(radius * _FLOAT32_ROOM, limit)
         return data
+
+
+def _degree_gap(edges: Edges) -> float:
+    """The largest share by which a node's degrees in and out differ, which bounds λ's change."""
+    assert edges.edge_weight is not None
+    sizes = edges.edge_weight.detach().double().abs().masked_fill(edges.is_loop(), 0)
+    out, into = (sum_at(ends, sizes, edges.num_nodes) for ends in edges.edge_index)
+    mean = (out + into) / 2 + torch.finfo(working_dtype(edges.edge_weight.dtype)).tiny
+    return float(((out - into).abs() / mean).max())

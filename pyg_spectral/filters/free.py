@@ -55,7 +55,11 @@ class Free(Filter):
         init: Init = None,
         learnable: bool = True,
     ) -> "Free":
-        """A filter with a θ for every rank in `basis`, started from its eigenvalues."""
+        """A filter with a θ for every rank in `basis`, started from its eigenvalues.
+
+        The default start is `1 / (1 + 4λ)`, which suits a spectrum in [0, 2]. For a mesh or
+        under `normalization=None`, give `init` a response in the units of that spectrum.
+        """
         k = int(basis.rank.max()) if basis.num_modes else 0
         by_rank = scatter(basis.values.cpu().double(), basis.rank.cpu(), 0, k + 1, reduce="mean")
         free = cls(k, channels=channels, init=_sample(init, by_rank), learnable=learnable)

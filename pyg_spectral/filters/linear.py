@@ -1,6 +1,7 @@
 """Filters that are a weighted sum of basis functions, and where their weights start."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,9 +13,9 @@ from pyg_spectral.filters.projection import chebyshev_nodes, combine
 Init = Tensor | Sequence[float] | Callable[[Tensor], Tensor] | None
 
 
-def low_pass(eigenvalues: Tensor) -> Tensor:
-    """Where filters start. From ones or the identity, they train far worse."""
-    return 1 / (1 + 4 * eigenvalues)
+def low_pass(eigenvalues: Tensor, end: float = 2.0) -> Tensor:
+    """Where filters on `[0, end]` start. From ones or the identity, they train far worse."""
+    return 1 / (1 + 8 / end * eigenvalues)
 
 
 def spread(values: Tensor | Sequence[float], count: int, shape: tuple[int, ...]) -> Tensor:
@@ -65,7 +66,7 @@ class LinearFilter(Filter):
         return self.coefficients
 
     def _default(self) -> Tensor | Callable[[Tensor], Tensor]:
-        return low_pass
+        return partial(low_pass, end=self._end)
 
     def _fit(self, basis: Tensor, response: Tensor) -> Tensor:
         if not response.isfinite().all():

@@ -74,7 +74,7 @@ class ChebyshevInterpolant(LocalPolynomial):
         return combine(terms, cosine_transform(unit, self.degree))
 
     def _default(self) -> Tensor:
-        return low_pass(chebyshev_nodes(self.degree + 1, self._end))
+        return low_pass(chebyshev_nodes(self.degree + 1, 2.0))
 
     def _chebyshev(self, degree: int, end: Number, device: torch.device | None) -> Tensor:
         if degree == self.degree and end == self._end:
@@ -111,9 +111,7 @@ class Bernstein(LocalPolynomial):
         return (binomial * u**k * (1 - u) ** k.flip(0)).to(eigenvalues.dtype).to(eigenvalues.device)
 
     def _default(self) -> Tensor:
-        return low_pass(
-            torch.linspace(0, self._end, self.degree + 1, dtype=torch.float64, device="cpu")
-        )
+        return low_pass(torch.linspace(0, 2, self.degree + 1, dtype=torch.float64, device="cpu"))
 
 
 class Spline(LinearFilter):

@@ -8,7 +8,9 @@ from torch import Tensor
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.operators.product import Product
 
-_TOLERANCE = 1e-13
+# Both are shares of their value at the start, so they hold in any units.
+_TOLERANCE = 1e-13  # the largest correction that a node may still need
+_SPENT = 1e-250  # the energy at which a column stops, before it underflows
 
 
 def solve(matrix: Product, scaling: Tensor, right: Tensor) -> Tensor:
@@ -41,13 +43,17 @@ def _iterate(matrix: Product, scaling: Tensor, right: Tensor) -> Tensor:
     sizes = torch.nn.functional.pad((scaling * residual).abs(), (0, 0, 0, 1)).amax(0)
     sizes = sizes.masked_fill(sizes == 0, 1.0)  # a column that is not finite ends as NaN
     residual = residual.div_(sizes).nan_to_num_(0.0, 0.0, 0.0).contiguous()
+    # With an energy of 1 at the start, no size of the weights can take it out of range.
+    roots = (residual * scaling * residual).sum(0).abs().sqrt()
+    roots = roots.masked_fill(roots == 0, 1.0)
+    residual, goal = residual.div_(roots), _TOLERANCE / roots
     out, scaled = torch.zeros_like(residual), scaling * residual
     direction, energy = scaled.clone(), (residual * scaled).sum(0)
     for step in range(1000 + 10 * len(right)):
-        if step % 4 == 0 and not (scaled.abs() > _TOLERANCE).any():
-            return out.mul_(sizes).where(scaling != 0, 0.0)
+        if step % 4 == 0 and not (scaled.abs() > goal).any():
+            return out.mul_(roots).mul_(sizes).where(scaling != 0, 0.0)
         image = matrix.step(direction, Update())
-        curvature, active = (direction * image).sum(0), energy > 1e-250
+        curvature, active = (direction * image).sum(0), energy > _SPENT
         if (active & (curvature <= 0)).any():
             break
         length = (energy / curvature).where(active, 0.0)

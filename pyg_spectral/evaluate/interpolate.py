@@ -14,7 +14,7 @@ from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.devices import has_float64
 from pyg_spectral.operators.complex import on_columns
 
-_ACCURACY = 1e-5
+_ACCURACY = 1e-5  # of the constant 1, and so relative
 
 
 @torch.compiler.disable

@@ -3,6 +3,9 @@
 A filter amplifies all of an eigenspace alike, so a random block picks up every copy of an
 eigenvalue at once. A single Krylov sequence, as in ARPACK, sees just one. The start is random,
 so this is overwhelmingly likely, but no proof.
+
+The iteration runs on the Laplacian divided by a bound of its spectrum. So no threshold here, or in
+the amplifier and its correction, depends on the units of the weights.
 """
 
 import math

@@ -32,7 +32,7 @@ def symmetric_radius(matrix: scipy.sparse.csr_array, definite: bool) -> float:
         return bound and float(
             torch.linalg.eigvalsh(torch.from_numpy(matrix.toarray())).abs().max()
         )
-    scaled = kernel_matrix(matrix, bound)
+    scaled = kernel_matrix(matrix, bound)  # so the thresholds below are shares of that bound
     vector = torch.from_numpy(np.random.default_rng(0).standard_normal((nodes, 1)))
     vector, previous, dot = vector / vector.norm(), None, vector.new_empty(1)
     diagonal: list[float] = []
@@ -72,9 +72,11 @@ def directed_radius(matrix: scipy.sparse.csr_array) -> float:
     if nodes > _DENSE_DIRECTED_NODES:
         start = np.random.default_rng(0).uniform(-1, 1, nodes)
         options = {"v0": start, "ncv": 40, "tol": 1e-6, "maxiter": 100} | _ARPACK_SEED
+        unit = float(abs(matrix.data).max())  # ARPACK's tolerance is absolute below 4e-11
         for count in (6, 1):  # asked for one eigenvalue, ARPACK may settle on the second largest
             with suppress(ArpackNoConvergence):
-                return float(abs(eigs(matrix, count, **options)[0]).max()) * (1 + 2e-6)
+                found = eigs(matrix / unit, count, **options)[0]
+                return unit * float(abs(found).max()) * (1 + 2e-6)
         if nodes > _MOST_DENSE_NODES:
             raise RuntimeError(
                 "The largest eigenvalue did not converge. Leave 'lambda_max' unset: "

@@ -106,6 +106,11 @@ def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
     return narrow
 
 
+def _has_units(expansion: Expansion) -> bool:
+    """Whether these are powers of an unbounded λ, whose coefficients each have other units."""
+    return expansion.reach is None and expansion.shift == 0 and expansion.coefficients is not None
+
+
 def _estimate(source: Source, expansion: Expansion, dtype: torch.dtype) -> float:
     """The rounding error, as a share of the response."""
     degree, low, high, skew = len(expansion.recurrence), -1.0, 1.0, 1.0
@@ -127,11 +132,16 @@ def _estimate(source: Source, expansion: Expansion, dtype: torch.dtype) -> float
     with np.errstate(all="ignore"):
         for real, factor in ((True, skew), (False, 1.0))[: 1 + (skew > 1)]:
             values, slopes = _basis(recurrence, low, high, real)
+            reached = abs(values).max(1)
+            reached[reached > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
             steepest = abs(slopes.T @ coefficients).max(0)
-            errors.append(factor * (abs(values).max(1) @ doubts + roundoff * steepest))
+            errors.append(factor * (reached @ doubts + roundoff * steepest))
         peak = abs(_basis(recurrence, low, high, True)[0].T @ coefficients).max(0)
         # The spectrum may miss the peak. Then only the filter's own coefficients set a scale.
         scale = 1.0 if expansion.converted and not expansion.real else np.linalg.norm(sizes, axis=0)
+        if _has_units(expansion):  # the lowest power rules where the signal is smooth
+            power = (sizes > 0).argmax(0)
+            scale = sizes[power, np.arange(len(power))] * max(-low, high) ** power
         shares = np.fmin.reduce(errors) / np.minimum(peak, scale)
     return float(shares.max(initial=0.0))  # NaN after an overflow, which passes no test
 
@@ -159,7 +169,9 @@ def _check_on_probe(source: Source, expansion: Expansion) -> None:
     one = stepwise(stepper(multiply), expansion.recurrence, Numbers(exact).mix, signal)
     two = stepwise(stepper(multiply), nudged, Numbers((exact + noise) / 0.7).mix, 0.7 * signal)
     gap, size = (torch.unflatten(t.abs(), 1, (2, -1)).sum(1) for t in (one - two, one))
-    floor = 1e-3 * exact.abs().amax(0)[:, : size.size(1)].clamp(max=1.0)
+    # The floor is a gain, which has no units. Its cap keeps huge coefficients from excusing errors.
+    gains = exact[:1] if _has_units(expansion) else exact
+    floor = 1e-3 * gains.abs().amax(0)[:, : size.size(1)].clamp(max=1.0)
     degree = len(expansion.recurrence)
     message = f"This polynomial of degree {degree} cannot be evaluated accurately on this graph"
     # Where the signal stays at the low end of a huge response, nothing outweighs that noise.

@@ -30,7 +30,8 @@ from pyg_spectral.operators.modes import (
     needs_plain_ops,
 )
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-5  # as a share of the response's peak
+_NUDGE = 0.05  # the share of that peak by which a parameter's nudge may change the response
 # A flat response is exact at degree 0, but there its parameters could learn nothing else.
 _LEAST_LEARNED = 4
 _BEYOND = 8  # how many coefficients past the degree show that it still suffices
@@ -172,20 +173,32 @@ class Approximating(torch.nn.Module):
         """A gate that starts at zero hides a part of the response, which a nudge shows."""
         filter, end = self.filter, self._fixed_end()
         assert end is not None and self._picked is not None
-        nudged = {name: value + 0.01 for name, value in filter.named_parameters()}
-        nudged |= dict(filter.named_buffers())
+        nudged = {name: _nudged(filter, name, end) for name, _ in filter.named_parameters()}
         self._samples = FIRST_SAMPLES
-        degree, _ = self._search(
-            lambda points: torch.func.functional_call(
-                filter, {name: value.to(points.device) for name, value in nudged.items()}, points
-            ),
-            end,
-            self.tolerance,
-            filter._device(),
-        )
+        response = partial(_response_with, filter, nudged)
+        degree, _ = self._search(response, end, self.tolerance, filter._device())
         if degree is None or degree > 2 * self._picked:
             self._least, self._least_samples = degree or 0, FIRST_SAMPLES * (degree is None)
         _pick_again(self)
+
+
+def _nudged(filter: Filter, name: str, end: float) -> Tensor:
+    """A parameter plus a step that barely changes the response, whatever its units are."""
+    value, points = filter.get_parameter(name), nodes_and_ends(512, filter._device()) * end
+    before = _response_with(filter, {}, points)
+    peak = before.abs().max()
+    for decades in range(2, 40):
+        nudged = value + 10.0**-decades
+        change = (_response_with(filter, {name: nudged}, points) - before).abs().max()
+        if change <= _NUDGE * peak or peak == 0:
+            break
+    return nudged
+
+
+def _response_with(filter: Filter, changed: dict[str, Tensor], points: Tensor) -> Tensor:
+    state = dict(filter.named_parameters()) | dict(filter.named_buffers()) | changed
+    state = {name: value.to(points.device) for name, value in state.items()}
+    return torch.func.functional_call(filter, state, points)
 
 
 def _pick_again(layer: Any, *_: object) -> None:

@@ -178,7 +178,7 @@ def signal(
     x = to_tensor(x)
     if x.numel() != len(x):
         raise ValueError(f"'x' has shape {list(x.shape)}. Pass one column, such as x[:, 0].")
-    x = (x.abs() if x.is_complex() else x).flatten().float().cpu()
+    x = (x.abs() if x.is_complex() else x).flatten().cpu().double()
     if face is not None and pos is not None:
         return _on_mesh(x, to_tensor(pos).cpu(), to_tensor(face).cpu(), _axes(ax))
     if edge_index is None or face is not None:

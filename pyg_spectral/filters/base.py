@@ -1,6 +1,6 @@
 """The class that every filter derives from."""
 
-import math
+from decimal import ROUND_CEILING, Context
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -195,11 +195,26 @@ def reset_within(module: torch.nn.Module) -> None:
 def _check_eigenvalues(values: Tensor, end: float) -> None:
     message = "The basis has eigenvalues outside the interval that the filter lives on"
     if violated(values != values.clamp(0, end * (1 + ROUNDING)), message):
-        bound = math.ceil(float(values.max()) * 100) / 100
-        fix = f"Build the filter with lambda_max={bound:.12g} or more."
+        fix = f"Build the filter with lambda_max={rounded_up(float(values.max()))} or more."
         if values.min() < 0:
             fix = "For negative eigenvalues use Free, Monomial or Function."
         raise ValueError(f"{message}. {fix}")
+
+
+def rounded_up(bound: float) -> str:
+    """A bound to four significant digits, for advice. Float64's rounding does not raise them."""
+    return f"{float(Context(4, ROUND_CEILING).create_decimal(bound * (1 - 1e-12))):g}"
+
+
+def check_range(name: str, value: Tensor | float) -> None:
+    """Refuse a number in the units of the graph that a filter would store as 0 or infinite."""
+    size, dtype = as_real(value, name).detach().abs(), torch.get_default_dtype()
+    limits = torch.finfo(torch.promote_types(dtype, torch.float32))
+    if ((size != 0) & (size != size.clamp(limits.tiny, limits.max))).any():
+        raise ValueError(
+            f"'{name}' is {size.tolist()}, which {dtype} cannot hold. Choose other units for the "
+            "graph, or call torch.set_default_dtype(torch.float64) before you build the filter."
+        )
 
 
 def check_filter(filter: object) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_spectral._compat import parameters_of
 from pyg_spectral.evaluate.linear import as_type
-from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape
+from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape, check_range
 from pyg_spectral.kernels.devices import to_tensor
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import without_autocast
@@ -31,6 +31,7 @@ class ClosedForm(Filter):
             if (value < 0).any():
                 raise ValueError(f"'{name}' must not be negative, but is {value.tolist()}.")
             self.register(name, value, learnable)
+            check_range(name, value)
 
     def forward(self, eigenvalues: Tensor) -> Tensor:
         eigenvalues = as_eigenvalues(eigenvalues)
@@ -142,6 +143,7 @@ class PPR(ClosedForm):
 
     def _response(self, eigenvalues: Tensor, numbers: dict[str, Tensor]) -> Tensor:
         alpha = _reflected(numbers["alpha"])
+        # A chance has no units, so a fixed floor can keep 0 / 0 away.
         alpha = (alpha / (alpha + _reflected(1 - alpha))).clamp(min=1e-12)
         return alpha / (alpha + (1 - alpha) * eigenvalues)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape
+from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape, check_range
 from pyg_spectral.filters.linear import Init, LinearFilter, spread
 from pyg_spectral.graph.checks import check_count
 
@@ -50,6 +50,7 @@ class Cayley(LinearFilter):
         Filter.__init__(self, shape=channel_shape(channels), lambda_max=lambda_max)
         self.order = order
         self.register("zoom", float(zoom), learnable)
+        check_range("zoom", zoom)
         self._start(2 * order + 1, init, learnable)
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
@@ -103,6 +104,7 @@ class Favard(LinearFilter):
 
     def _terms(self, eigenvalues: Tensor) -> Tensor:
         t = 1 - (eigenvalues[..., None] if self.shape else eigenvalues) * (2 / self._end)
+        # The scales belong to t in [−1, 1], so their floor has no units.
         centres, scales = self.centres.to(t).unbind(), self.scales.to(t).clamp(min=0.01).unbind()
         terms = [torch.zeros_like(t), torch.ones_like(t) / scales[0]]
         for k, centre in enumerate(centres):

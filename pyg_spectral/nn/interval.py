@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.filters import Filter
+from pyg_spectral.filters.base import rounded_up
 from pyg_spectral.graph.checks import largest, readable
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
@@ -73,7 +74,8 @@ def interval_end(filter: Filter, matrix: GraphMatrix) -> Number:
             "A sample does not show where the full graph's spectrum ends. Give the filter that "
             "graph's 'lambda_max', such as twice its largest degree."
         )
-    # In steps of 9%, so that it stays put while weights move a little.
+    # The end moves in steps of 9%, so that it stays put while weights move a little, as their
+    # gradient assumes. The zero matrix has no scale, and any interval holds its spectrum.
     high = torch.as_tensor(high, dtype=torch.float64)
     rounded = 2 ** (8 * high.masked_fill(high == 0, 1.0).log2()).ceil().div(8)
     return largest(rounded) if is_known(rounded) else rounded
@@ -110,5 +112,5 @@ def is_known(number: Number) -> bool:
 def _advice(filter: Filter, high: Number) -> str:
     if not filter.lives_on_interval:
         return "Leave it out: this filter takes a bound from the graph."
-    bound = math.ceil(largest(high) * 100 - 1e-6) / 100
-    return f"Build the filter with lambda_max={bound:.12g}, an upper bound for this graph."
+    bound = rounded_up(largest(high))
+    return f"Build the filter with lambda_max={bound}, an upper bound for this graph."

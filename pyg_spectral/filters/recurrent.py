@@ -16,7 +16,7 @@ from pyg_spectral.kernels.devices import exact
 from pyg_spectral.operators.base import Number
 from pyg_spectral.operators.modes import is_readable
 
-_CLOSE = 1e-3
+_CLOSE = 1e-3  # as a share of the response's peak
 _STABLE = "Use filters.GPR or filters.Chebyshev, whose coefficients stay small, or a lower degree."
 
 
@@ -69,6 +69,7 @@ class RecurrentFilter(LinearFilter):
         matrix = torch.stack(list(each), dim=1)[:-1]
         series, noise = combine(matrix, weights), combine(matrix.abs(), weights.abs()).sum(0)
         if not is_safe(self.expansion(self.degree), torch.float32):
+            # These are gains, which have no units. Float64 rounds one of 1e11 by about 1e-5.
             cancels = noise > (1e3 * series.abs().sum(0)).clamp(min=1e11)
             message = f"The terms of {type(self).__name__}({self.degree}) are too large for float64"
             if violated(cancels | (~noise.isfinite() & weights.isfinite().all()), message):

@@ -95,6 +95,7 @@ def _check_cancellation(
 ) -> None:
     """Refuse a polynomial that is so large off the spectrum that the terms' rounding shows."""
     eps = torch.finfo(dtype).eps
+    # The noise is a gain, and so a share of the signal in any units.
     noise, allowed = eps * coefficients.abs().sum(0).max(), max(1e-3, 16 * eps)
     doubt, message = (
         noise > max(1e-4, 16 * eps),

@@ -55,6 +55,7 @@ class AddFilterDiagonal(AddEigenbasis):
 
     def __repr__(self) -> str:
         # A filter's repr leaves out most of its response, but a dataset must notice a change.
+        # Stored datasets hold this text, so the points stay in [0, 2] whatever the spectrum is.
         filter, points = self.filter, torch.linspace(0.1, 1.9, 7, device=self.filter._device())
         response = filter.theta if isinstance(filter, Free) else filter(points)
         digits = " ".join(f"{value:.4g}" for value in response.flatten().tolist())

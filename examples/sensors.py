@@ -24,8 +24,7 @@ for share in shares:
         )
         readings = speeds.masked_fill(~known[:, None], torch.nan)
         mean = readings.nanmean(0)
-        # A sensor that no known one reaches gets zero, so fill in the difference from the mean.
-        filled = mean + interpolate(readings - mean, known, edge_index, edge_weight)
+        filled = interpolate(readings, known, edge_index, edge_weight)
         for name, guess in (("interpolate", filled), ("Mean of the known sensors", mean)):
             errors[name, share].append(float((guess - speeds)[~known].abs().mean()))
 

@@ -228,5 +228,5 @@ def subclass_on(kind: Any, tensor: Tensor) -> Any:
     """An instance of a dispatching subclass, on that tensor's memory if it has any."""
     if type(tensor) is Tensor and not torch._is_functional_tensor(tensor):
         return Tensor._make_subclass(kind, tensor)
-    options = {"dtype": tensor.dtype, "device": tensor.device}
+    options: Any = {"dtype": tensor.dtype, "device": tensor.device}
     return wrapper_tensor(kind, tensor.shape, tensor.stride(), tensor.storage_offset(), **options)

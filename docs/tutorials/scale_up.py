@@ -60,8 +60,7 @@ sample = Graph(edges, degree=AddFullDegree()(data).full_degree[nodes])
 errors["Sample, true degrees"] = conv(data.x[nodes], sample)[seeds] - whole[batch]
 
 # %% [markdown]
-# With one of PyG's loaders, `convert` does that for you, and the training loop stays as it is. PyG
-# needs pyg-lib or torch-sparse for its `NeighborLoader`, so this tutorial does not run this line:
+# With one of PyG's loaders, `convert` does that for you, and the training loop stays as it is:
 #
 # ```python
 # loader = convert(NeighborLoader(data, num_neighbors=[-1], batch_size=64), model=conv)

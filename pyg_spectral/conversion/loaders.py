@@ -4,7 +4,6 @@ For a neighbour loader, all of this lives in arguments of its constructor. So it
 Lightning builds the loader anew from its attributes.
 """
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -93,7 +92,7 @@ def _check_model(model: torch.nn.Module, hops: int, graphs: dict[Key, FullGraph]
 class _Step:
     """What takes the place of one of a loader's functions."""
 
-    original: Callable[[Any], Any] | Any
+    original: Any  # or None, where the loader had no such function
 
 
 @dataclass(eq=False, repr=False)

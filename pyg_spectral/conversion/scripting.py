@@ -17,7 +17,7 @@ from pyg_spectral.nn.scripting import Scriptable
 
 
 def install() -> None:
-    torch.nn.Module.__prepare_scriptable__ = _for_torchscript  # type: ignore[assignment]
+    torch.nn.Module.__prepare_scriptable__ = _for_torchscript  # type: ignore[attr-defined]
 
 
 def _for_torchscript(module: torch.nn.Module) -> torch.nn.Module:

@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     """A batch as the loader drew it. The tables are those of `loader_table`, for its nodes."""
 
     reach: Reach
-    index: Tensor  # a private copy of the edges
+    edge_index: Tensor  # a private copy
     weight: Tensor | None  # the loader's, for each of them
     counts: Tensor | None  # the table without weights
     sums: Tensor | None  # the table with the loader's weights, if it has any
@@ -53,7 +53,7 @@ class Sample(NamedTuple):
         """The table for a call with these edges and weights, which have to be the sample's."""
         if self.counts is None:
             raise ValueError(f"{_UNKNOWN}: {self.unknown}.")
-        own = self.index.to(index.device)
+        own = self.edge_index.to(index.device)
         is_start = _starts(own, index)  # as drawn, or trimmed for a later layer
         if nodes > len(self.counts) or not (is_start or _includes(own, index)):
             raise ValueError(f"{_UNKNOWN}: {_REWRITTEN}.")
@@ -99,7 +99,7 @@ class Sample(NamedTuple):
         if self.counts is None or index.numel() == 0:
             return
         directed = self.reach.fan_outs is not None and self.counts[0, DIRECTED]
-        if directed and _are_reversed(self.index.to(index.device), index):
+        if directed and _are_reversed(self.edge_index.to(index.device), index):
             raise ValueError(
                 "These edges were reversed after sampling, but the loader has followed only the "
                 "edges into each node. Reverse the full graph's edges, before you build the loader."
@@ -114,8 +114,10 @@ class Sample(NamedTuple):
         drawn = None if self.weight is None else self.weight.to(weight)
         if drawn is not None and drawn.equal(weight):
             return False
-        candidates = [(index, None, self.counts)]
-        candidates += [] if drawn is None else [(self.index.to(index.device), drawn, self.sums)]
+        candidates: list[tuple[Tensor, Tensor | None, Tensor | None]] = [(index, None, self.counts)]
+        candidates += (
+            [] if drawn is None else [(self.edge_index.to(index.device), drawn, self.sums)]
+        )
         sizes = weight[index[0] != index[1]].abs().cpu().double()
         return any(_are_normalized(sizes, *candidate) for candidate in candidates)
 

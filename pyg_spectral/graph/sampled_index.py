@@ -37,7 +37,7 @@ class Mark(NamedTuple):
         return from_handle(self.handle)
 
     def on(self, plain: Tensor, renumbered: bool) -> Tensor:
-        return SampledIndex(plain, self.handle, self.nodes, renumbered)  # type: ignore[call-overload]
+        return SampledIndex(plain, self.handle, self.nodes, renumbered)
 
     def is_pooled(self, num_nodes: int) -> bool:
         """Whether these edges join other nodes than the batch's, and so are a new graph."""
@@ -71,7 +71,7 @@ class SampledIndex(Tensor):
     nodes: Tensor
     renumbered: bool
 
-    __torch_function__ = no_torch_function
+    __torch_function__ = no_torch_function  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: Any, plain: Tensor, handle: Tensor, nodes: Tensor, renumbered: bool) -> Any:
@@ -84,10 +84,10 @@ class SampledIndex(Tensor):
     @staticmethod
     def of(plain: Tensor, sample: Sample, nodes: int, renumbered: bool = False) -> "SampledIndex":
         sized = torch.empty(nodes, 0, device="cpu")
-        return SampledIndex(plain, to_handle(sample), sized, renumbered)  # type: ignore[call-overload]
+        return SampledIndex(plain, to_handle(sample), sized, renumbered)
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         marked: list[SampledIndex] = []
 
         def unwrapped(value: Any) -> Any:
@@ -124,7 +124,7 @@ class SampledIndex(Tensor):
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], renumbered: bool, *_: object) -> Tensor:
-        return SampledIndex(inner["plain"], inner["handle"], inner["nodes"], renumbered)  # type: ignore[call-overload]
+        return SampledIndex(inner["plain"], inner["handle"], inner["nodes"], renumbered)
 
     def set_(self, *args: Any, **kwargs: Any) -> Tensor:
         """torch's compiler sees that `plain` shares our memory, and repeats that on its fake copy.
@@ -139,7 +139,7 @@ class SampledIndex(Tensor):
     def tolist(self) -> Any:
         return self.plain.tolist()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return repr(self.plain)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

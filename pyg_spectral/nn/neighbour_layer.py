@@ -74,7 +74,7 @@ class NeighbourLayer(DropIn):
         if "message" in vars(self) and not self._takes_weights:
             # A function that replaces `message` has PyG's arguments, which lack the `entry`.
             layer = copy(self)
-            vars(layer)["message"] = lambda x_j, entry: self.message(x_j=x_j)
+            layer.__dict__["message"] = lambda x_j, entry: self.message(x_j=x_j)
         if self.decomposed_layers > 1:
             return layer._propagate_in_parts(index, x, arguments)
         return layer.propagate(index, x=(target, x) if matrix.reverse else (x, target), **arguments)

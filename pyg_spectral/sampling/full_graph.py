@@ -85,13 +85,13 @@ def _weight(data: Any, key: Key, relation: Relation, name: str | None) -> Tensor
     # An `edge_weight` with several columns is some other layer's business.
     if weight is None or (name == "edge_weight" and weight.numel() != len(weight)):
         return None
-    check_weight_shape(weight, relation.index.to(weight.device))
+    check_weight_shape(weight, relation.edge_index.to(weight.device))
     check_weight_values(weight)
     return weight.detach().flatten().clone()  # so that a later edit shows
 
 
 def _with_tables(graph: FullGraph, relation: Relation) -> FullGraph:
-    index, weight = relation.index.long(), graph.weight
+    index, weight = relation.edge_index.long(), graph.weight
     graph = graph._replace(
         counts=loader_table(Edges(index, None, relation.num_targets), torch.float32)
     )

@@ -62,7 +62,7 @@ def _gains_edges(key: Key, relations: dict[Key, Relation]) -> bool:
     partner = _reverse_relation(key, [name for name in relations if name is not None])
     if partner is None and key is not None:
         return False
-    own, reverse = relations[key].index.long(), relations[partner].index.long().flip(0)
+    own, reverse = relations[key].edge_index.long(), relations[partner].edge_index.long().flip(0)
     merged: Tensor = coalesce(torch.cat([own, reverse], dim=1))
     return not merged.equal(sort_edge_index(own))
 

@@ -1,6 +1,6 @@
 """The edges that each of PyG's loaders samples from."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,11 +17,11 @@ SUBGRAPH_LOADERS = (
     pyg.RandomNodeLoader,
     pyg.ClusterLoader,
 )
-Key = EdgeType | None  # of a relation. A homogeneous graph has one, without a name.
+Key: TypeAlias = EdgeType | None  # of a relation. A homogeneous graph has one, without a name.
 
 
 class Relation(NamedTuple):
-    index: Tensor  # in the order in which the loader numbers the edges
+    edge_index: Tensor  # in the order in which the loader numbers the edges
     places: Tensor | None  # where each of them stands in the loader's data, if elsewhere
     num_targets: int
 

@@ -28,13 +28,14 @@ def would_use_torch_sparse(sampler: Any) -> bool:
 def sample_neighbours(
     sampler: Any, seeds: Tensor | dict[str, Tensor], *_: object, **__: object
 ) -> SamplerOutput | HeteroSamplerOutput:
-    columns = {
+    columns: dict[Any, Any] = {
         key: tuple(part.numpy() for part in parts) for key, parts in columns_of(sampler).items()
     }
     nodes: dict[Any, ndarray] = defaultdict(lambda: np.empty(0, np.int64))
     for kind, given in (seeds if isinstance(seeds, dict) else {None: seeds}).items():
         nodes[kind] = given.cpu().long().contiguous().numpy()
-    fan_outs, first = fan_outs_of(sampler), defaultdict(int)
+    fan_outs = fan_outs_of(sampler)
+    first: dict[Any, int] = defaultdict(int)  # of the nodes whose edges are drawn next
     found: dict[Any, list[ndarray]] = {key: [np.empty((3, 0), np.int64)] for key in columns}
     ends = {key: (None, None) if key is None else (key[0], key[-1]) for key in columns}
 
@@ -42,14 +43,14 @@ def sample_neighbours(
         stop = {target: len(nodes[target]) for _, target in ends.values()}
         for key, (source, target) in ends.items():
             frontier = nodes[target][first[target] : stop[target]]
-            edges = _draw(*columns[key], frontier, fan_outs[key][hop], sampler.replace)
+            edges = _draw(columns[key], frontier, fan_outs[key][hop], sampler.replace)
             nodes[source] = jitted("neighbours.renumber")(nodes[source], edges[0])
             edges[1] += first[target]
             found[key].append(edges)
         first.update(stop)
     if sampler.subgraph_type.value == "induced":
         for key, (source, target) in ends.items():
-            edges = _draw(*columns[key], nodes[target], -1, False)
+            edges = _draw(columns[key], nodes[target], -1, False)
             jitted("neighbours.renumber")(nodes[source], edges[0])
             found[key] = [edges[:, edges[0] < len(nodes[source])]]
 
@@ -62,9 +63,10 @@ def sample_neighbours(
 
 
 def _draw(
-    starts: ndarray, sources: ndarray, targets: ndarray, fan_out: int, replace: bool
+    columns: tuple[ndarray, ndarray], targets: ndarray, fan_out: int, replace: bool
 ) -> ndarray:
     """Edges into `targets`, in three rows: the source, the place in `targets`, and the edge."""
+    starts, sources = columns
     if len(targets) and not 0 <= targets.min() <= targets.max() < len(starts) - 1:
         raise IndexError(f"The loader's seeds must lie between 0 and {len(starts) - 2}.")
     firsts = starts[targets].astype(np.int64)

@@ -11,7 +11,7 @@ from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import sum_at, working_dtype
-from pyg_spectral.graph.specs import SenderLaplacian
+from pyg_spectral.graph.specs import Laplacian, SenderLaplacian
 from pyg_spectral.graph.symmetry import ROUNDING, is_uneven, unbalanced
 from pyg_spectral.transforms.base import GraphTransform
 
@@ -63,7 +63,9 @@ class LambdaMax(GraphTransform):
         symmetric = (has_roots or self.normalization != "rw") and not unbalanced(edges).any()
         # There, "rw" has the eigenvalues of "sym".
         normalization = "sym" if symmetric and self.normalization else self.normalization
-        spec = SenderLaplacian(normalization, self.self_loops)
+        spec = (Laplacian if normalization == "rw" else SenderLaplacian)(
+            normalization, self.self_loops
+        )
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)

@@ -63,12 +63,23 @@ def test_bad_graph(case, fuse, graph, message):
         layer(here(X), *map(here, graph))
 
 
+# PyG's versions of these send `x` along the edges before anything else, which promotes integers.
+TAKE_INTEGERS = (
+    *(NeighbourLayer, nn.LabelPropagation, nn.APPNP, nn.LGConv),
+    *(nn.SGConv, nn.SSGConv, nn.GCN2Conv, nn.MixHopConv),
+)
+
+
 @every_layer
 @pytest.mark.parametrize(("x", "message"), BAD_FEATURES.values(), ids=BAD_FEATURES)
 def test_bad_features(case, x, message):
     layer, valid = (
         case.layer(),
-        {"bipartite": NeighbourLayer, "x.float": (nn.LabelPropagation, nn.GINConv)},
+        {
+            "unsqueeze": nn.FilterProp,
+            "bipartite": NeighbourLayer,
+            "x.float": TAKE_INTEGERS,
+        },
     )
     if isinstance(layer, valid.get(message.replace("\\", "").removesuffix("()"), ())):
         pytest.skip("is valid here")

@@ -1,7 +1,7 @@
 """torch's own sparse product, which on CUDA is cuSPARSE."""
 
 import warnings
-from functools import partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,12 +11,22 @@ from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.portable import PortableLayout
 from pyg_spectral.kernels.update import Update
 
-# torch warns that its sparse tensors are in beta, but the user has made none.
-_quietly = partial(warnings.catch_warnings, action="ignore", category=UserWarning)
+
+@cache
+def _use_up_torchs_warnings() -> None:
+    """torch warns about the first sparse tensor of a process, but the user has not made ours.
+
+    This runs only once, because `catch_warnings` makes Python repeat the warnings that it has
+    already shown, and is not thread-safe.
+    """
+    starts, columns = torch.tensor([0, 1], device="cpu"), torch.tensor([0], device="cpu")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+        torch.sparse_csr_tensor(starts, columns, columns, device="cpu", check_invariants=False)
 
 
 class SparseLayout(PortableLayout):
-    """cuSPARSE does not repeat bit for bit, so it stands back when torch is told to."""
+    """cuSPARSE is not deterministic, so torch's deterministic mode gets the portable product."""
 
     def __init__(self, *pattern: Any) -> None:
         Layout.__init__(self, *pattern)
@@ -46,12 +56,11 @@ class SparseLayout(PortableLayout):
         if torch.are_deterministic_algorithms_enabled():
             return super().entry_products(left, right)
         mask = self._csr(left.new_zeros(len(self.sorted_col)))
-        with _quietly():
-            products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
+        products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
         return products.values().index_select(0, self.slot)
 
     def _csr(self, values: Tensor) -> Tensor:
-        with _quietly():
-            return torch.sparse_csr_tensor(
-                self.ptr, self.sorted_col, values, (self.rows, self.columns), check_invariants=False
-            )
+        _use_up_torchs_warnings()
+        return torch.sparse_csr_tensor(
+            self.ptr, self.sorted_col, values, (self.rows, self.columns), check_invariants=False
+        )

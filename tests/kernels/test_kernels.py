@@ -98,6 +98,26 @@ def test_deterministic_mode_keeps_off_torchs_sparse_product(monkeypatch):
         torch.use_deterministic_algorithms(False)
 
 
+def test_the_sparse_kernel_adds_no_warning_and_repeats_none_of_the_users():
+    """In a new process, because torch warns only about the first sparse tensor."""
+    script = """
+import warnings
+import torch
+from pyg_spectral import Graph
+from pyg_spectral.nn import GCNConv
+layer, graph = GCNConv(2, 2), Graph(torch.tensor([[0, 1], [1, 0]]), kernel="sparse")
+def train():
+    layer(torch.ones(2, 2), graph, torch.ones(2, requires_grad=True)).sum().backward()
+with warnings.catch_warnings(record=True, action="default", category=UserWarning) as shown:
+    train()
+    for _ in range(3):
+        warnings.warn("the user's own")
+        train()
+assert [str(warning.message) for warning in shown] == ["the user's own"], len(shown)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_triton_compiles_for_a_gpu():
     """The interpreter checks results, but not that Triton's compiler accepts the kernels."""
     pytest.importorskip("triton")

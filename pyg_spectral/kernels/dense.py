@@ -6,13 +6,24 @@ from torch import Tensor
 from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
 
-# With AVX-512, torch's BLAS is two or three times slower on tall matrices than our own loop.
-# Elsewhere it is level or better.
-_LEAST_WORK = 6e5 if torch.backends.cpu.get_cpu_capability() == "AVX512" else float("inf")
+
+def _own_loop_is_faster() -> bool:
+    """On AMD's processors with AVX-512, MKL takes two or three times as long on tall matrices.
+
+    With AVX2 our loop is the slower one, and it has not been measured against another BLAS or on
+    Intel's processors.
+    """
+    processor = torch.cpu.get_capabilities()
+    is_amd = processor.get("cpu_name", "").startswith("AMD")
+    return is_amd and processor.get("avx512_f", False) and torch.backends.mkl.is_available()
+
+
+_LEAST_WORK = 6e5 if _own_loop_is_faster() else float("inf")
 _LEAST_ROWS, _MOST_PARTS = 192, 64
 
 
 def is_tall(x: Tensor, outputs: int) -> bool:
+    """Whether a product of `x` with this many output columns runs on our own loop."""
     size = x.numel()
     return (
         x.dtype in (torch.float32, torch.float64)
@@ -30,7 +41,7 @@ def linear(x: Tensor, weight: Tensor, start: Tensor | None, out: Tensor | None =
     if not is_tall(x, width):
         beta = int(start is not None)
         return torch.addmm(out if start is None else start, x, weight.t(), beta=beta, out=out)
-    # A kernel sees only addresses.
+    # The loop gets bare addresses, so a mismatch would make it read outside the tensors.
     if weight.shape[1] != depth or weight.dtype != x.dtype or not weight.is_cpu:
         raise ValueError(f"{weight.dtype} {list(weight.shape)} does not fit {list(x.shape)}.")
     if not (x.data_ptr() and weight.data_ptr() and (start is None or start.data_ptr())):

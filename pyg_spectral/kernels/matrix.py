@@ -50,7 +50,7 @@ class Matrix:
     ) -> Tensor:
         """Apply the update with this matrix or its transpose, into `out` if given."""
         layout = self.pattern.layout(transposed, self.count)
-        # A kernel sees only addresses.
+        # A kernel gets bare addresses, so a mismatch would make it read outside the tensors.
         if x.shape[0] != layout.columns or x.dtype != self.dtype:
             raise ValueError(f"{x.dtype} {list(x.shape)} does not fit this {self.dtype} matrix.")
         shape = layout.rows, x.shape[1]

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import re
+import runpy
 import subprocess
 import sys
 
@@ -124,8 +125,26 @@ def test_the_compiled_normalisation_is_the_definition(
         assert torch.allclose(found, expected)
 
 
+@pytest.mark.parametrize(
+    ("processor", "has_mkl", "expected"),
+    [
+        ({"cpu_name": "AMD EPYC 9654", "avx512_f": True}, True, True),
+        ({"cpu_name": "AMD EPYC 9654", "avx512_f": True}, False, False),
+        ({"cpu_name": "AMD EPYC 7763", "avx512_f": False}, True, False),
+        ({"cpu_name": "Intel Xeon Platinum 8480+", "avx512_f": True}, True, False),
+        ({"architecture": "arm64"}, False, False),
+    ],
+)
+def test_the_dense_loop_replaces_only_mkl_on_amd(processor, has_mkl, expected, monkeypatch):
+    assert {"cpu_name", "architecture"} <= torch.cpu.get_capabilities().keys()
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor)
+    monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: has_mkl)
+    assert runpy.run_path(dense.__file__)["is_tall"](torch.empty(10_000, 64), 64) == expected
+
+
 @pytest.fixture
 def always_dense(monkeypatch):
+    """Run the dense loop on any processor and at any size."""
     monkeypatch.setattr(dense, "_LEAST_WORK", 1)
     monkeypatch.setattr(dense, "_LEAST_ROWS", 1)
 

@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numba
 import numpy as np
@@ -216,10 +217,17 @@ def test_it_compiles_where_no_folder_is_writable(monkeypatch):
     assert_close(layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]))
 
 
-def test_the_name_of_torchs_library():
-    assert launch.torch_library().exists()
-    names = [launch.torch_library(platform).name for platform in ("linux", "darwin", "win32")]
-    assert names == ["libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"]
+def test_torchs_library_need_not_lie_in_torchs_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "__init__.py"))
+    assert launch._parallel_for.__wrapped__()
+
+
+def test_windows_is_asked_for_the_bare_name_of_torchs_library(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(ctypes, "CDLL", load := Mock())
+        patch.setattr(sys, "platform", "win32")
+        launch._parallel_for.__wrapped__()
+    load.assert_called_once_with("torch_cpu.dll")
 
 
 @pytest.fixture(scope="module")

@@ -19,17 +19,15 @@ import torch
 
 # A job starts with these fields. The threads take tasks in turn, so that none waits for another.
 NEXT_TASK, TASKS, FINISHED, RESULT, FIRST_FIELD = range(5)
-_LIBRARIES = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}
+# torch has loaded its library already, so the system finds it by its own name, in any folder.
+_LIBRARIES = {"win32": "torch_cpu.dll", "darwin": "@rpath/libtorch_cpu.dylib"}
 _WORK_OF_A_TASK, _MOST_TASKS = 1 << 17, 256
-
-
-def torch_library(platform: str = sys.platform) -> Path:
-    return Path(torch.__file__).parent / "lib" / _LIBRARIES.get(platform, "libtorch_cpu.so")
 
 
 @cache
 def _parallel_for() -> Any:
-    function = ctypes.CDLL(str(torch_library())).torch_parallel_for  # in torch's stable C interface
+    library = ctypes.CDLL(_LIBRARIES.get(sys.platform, "libtorch_cpu.so"))
+    function = library.torch_parallel_for  # part of torch's stable C interface
     function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
     return function
 

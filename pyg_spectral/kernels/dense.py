@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.buffers import empty
-from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
+from pyg_spectral.kernels.cpu import jobs
+from pyg_spectral.kernels.cpu.launch import launch, tasks_for
 
 
 def _own_loop_is_faster() -> bool:
@@ -46,18 +47,34 @@ def linear(x: Tensor, weight: Tensor, start: Tensor | None, out: Tensor | None =
         raise ValueError(f"{weight.dtype} {list(weight.shape)} does not fit {list(x.shape)}.")
     if not (x.data_ptr() and weight.data_ptr() and (start is None or start.data_ptr())):
         raise ValueError("The memory of the features or weights has been freed.")
-    right = weight
-    if weight.stride() != (1, width):
+    right, (row_stride, stride) = weight, weight.stride()
+    if (row_stride, stride) != (1, width):
         right = x.new_empty(depth, width)
-        fields = weight.data_ptr(), *weight.stride(), right.data_ptr(), width, depth
-        launch(compiled("dense_products.transpose", x.dtype), 1, *fields)
-    begin = (0, 0) if start is None else (start.data_ptr(), width if start.dim() == 2 else 0)
-    launch(
-        compiled("dense_products.multiply", x.dtype),
-        min(tasks_for(rows * depth * max(width, 16) // 8), 1 + rows // 48),
-        *(x.data_ptr(), *x.stride(), right.data_ptr(), out.data_ptr(), *begin),
-        *(rows, depth, width, False),
+        transpose = jobs.Transpose(
+            tasks=1,
+            given=weight.data_ptr(),
+            row_stride=row_stride,
+            stride=stride,
+            out=right.data_ptr(),
+            rows=width,
+            columns=depth,
+        )
+        launch(transpose, x.dtype)
+    row_stride, stride = x.stride()
+    job = jobs.DenseProduct(
+        tasks=min(tasks_for(rows * depth * max(width, 16) // 8), 1 + rows // 48),
+        left=x.data_ptr(),
+        left_row_stride=row_stride,
+        left_stride=stride,
+        right=right.data_ptr(),
+        out=out.data_ptr(),
+        rows=rows,
+        depth=depth,
+        width=width,
     )
+    if start is not None:
+        job.start, job.start_row_stride = start.data_ptr(), width if start.dim() == 2 else 0
+    launch(job, x.dtype)
     return out
 
 
@@ -65,16 +82,24 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`gradᵀ x`."""
     (depth, rows), width = grad.shape, x.shape[1]
     if not is_tall(x, rows):
-        return x.new_empty(rows, width).addmm_(grad.T, x, beta=0)  # which autocast leaves alone
+        return x.new_empty(rows, width).addmm_(grad.T, x, beta=0)  # Autocast skips this form.
     if not x.data_ptr():
         raise ValueError("The features' memory has been freed.")
     tasks = min(tasks_for(depth * rows * max(width, 16) // 16), depth // (4 * min(rows, width)))
     tasks = min(max(2, min(tasks, _MOST_PARTS) // 2 * 2), depth)
     x, parts = x.contiguous(), x.new_empty(tasks, rows, width)
-    launch(
-        compiled("dense_products.multiply", x.dtype),
-        tasks,
-        *(grad.data_ptr(), *grad.stride()[::-1], x.data_ptr(), parts.data_ptr(), 0, 0),
-        *(rows, depth, width, True),
+    stride, row_stride = grad.stride()  # swapped, since the left factor is the transpose
+    job = jobs.DenseProduct(
+        tasks=tasks,
+        left=grad.data_ptr(),
+        left_row_stride=row_stride,
+        left_stride=stride,
+        right=x.data_ptr(),
+        out=parts.data_ptr(),
+        rows=rows,
+        depth=depth,
+        width=width,
+        splits_depth=True,
     )
+    launch(job, x.dtype)
     return parts.sum(0)

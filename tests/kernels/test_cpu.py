@@ -22,7 +22,8 @@ from pyg_spectral import filters
 from pyg_spectral.graph.prepare import prepare
 from pyg_spectral.graph.specs import Adjacency, Laplacian, SenderLaplacian, compiled_values
 from pyg_spectral.kernels import dense
-from pyg_spectral.kernels.cpu import launch, products
+from pyg_spectral.kernels.cpu import jobs, launch, products
+from pyg_spectral.kernels.cpu.graphs import starts_with
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import FilterProp, GCNConv
@@ -211,10 +212,23 @@ def test_it_compiles_where_no_folder_is_writable(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr("os.makedirs", refuse)
-    monkeypatch.setattr("pyg_spectral.kernels.cpu.graphs.compiled", launch.compiled.__wrapped__)
-    layer, sample = GCNConv(3, 2).double(), messy()
-    x = sample.features()
-    assert_close(layer(x, *sample[:2]), oracle.output(layer, x, *sample[:2]))
+    monkeypatch.setattr(launch, "compiled", launch.compiled.__wrapped__)
+    assert starts_with(star(5), star(5)[:, :3])
+
+
+def test_a_job_refuses_a_field_that_it_lacks_or_of_another_type():
+    with pytest.raises(AttributeError, match="widht"):
+        jobs.Step(widht=3)
+    with pytest.raises(TypeError):
+        jobs.Step(width=0.5)
+
+
+def test_a_loop_that_reads_an_undeclared_field_does_not_compile():
+    def loop(begin, end, job):
+        job.result = job.width
+
+    with pytest.raises((KeyError, numba.TypingError), match="width"):
+        numba.cfunc(launch.signature(jobs.Sort))(loop)
 
 
 def test_torchs_library_need_not_lie_in_torchs_folder(monkeypatch, tmp_path):
@@ -232,7 +246,7 @@ def test_windows_is_asked_for_the_bare_name_of_torchs_library(monkeypatch):
 
 @pytest.fixture(scope="module")
 def step_in_llvm():
-    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
+    signature = launch.signature(jobs.Step)
     return numba.cfunc(signature)(products.step(np.float32, np.int32)).inspect_llvm()
 
 

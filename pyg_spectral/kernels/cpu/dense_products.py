@@ -5,14 +5,11 @@ from typing import Any
 
 import numba
 
-from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK, TASKS
+from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.vectors import count_up, filled, load, multiply_add, pointer, store
 
-F = FIRST_FIELD
-# The fields of a product's job, in the order in which `kernels/dense.py` passes them.
-LEFT, ROW_STRIDE, STRIDE, RIGHT, OUT, START, START_STRIDE = range(F, F + 7)
-ROWS, DEPTH, WIDTH, SPLITS_DEPTH = range(START_STRIDE + 1, START_STRIDE + 5)
-_DEPTH_BLOCK, _ROW_BLOCK, _CACHED = 128, 96, 1 << 16  # what is read again stays in the cache
+# The blocks are sized so that data which is read again is still in the cache.
+_DEPTH_BLOCK, _ROW_BLOCK, _CACHED = 128, 96, 1 << 16
 
 
 def _block(lanes: int) -> Any:
@@ -20,10 +17,17 @@ def _block(lanes: int) -> Any:
 
     @numba.njit(error_model="numpy")
     def block(
-        job: Any, out: Any, start: int, step: int, rows: Any, depths: Any, column: int, real: Any
+        job: jobs.DenseProduct,
+        out: Any,
+        start: int,
+        step: int,
+        rows: Any,
+        depths: Any,
+        column: int,
+        real: Any,
     ) -> None:
-        left, right, width = pointer(job[LEFT], real), pointer(job[RIGHT], real), job[WIDTH]
-        row_stride, stride, size = job[ROW_STRIDE], job[STRIDE], job[DEPTH] * width
+        left, right, width = pointer(job.left, real), pointer(job.right, real), job.width
+        row_stride, stride, size = job.left_row_stride, job.left_stride, job.depth * width
         count, last, given = min(width - column, lanes), rows[1] - 1, pointer(start, real)
         for r0 in range(rows[0], rows[1], 6):  # the last row stands in for any that are missing
             r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
@@ -62,26 +66,23 @@ def multiply(real: Any) -> Callable[..., None]:
     itemsize = real().itemsize
     most = 256 // itemsize  # columns whose six rows fit the registers
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        tasks, width = job[TASKS], job[WIDTH]
-        stretch = _DEPTH_BLOCK if job[SPLITS_DEPTH] else max(_DEPTH_BLOCK, _CACHED // width)
+    def loop(begin: int, end: int, job: jobs.DenseProduct) -> None:
+        tasks, width = job.tasks, job.width
+        stretch = _DEPTH_BLOCK if job.splits_depth else max(_DEPTH_BLOCK, _CACHED // width)
         for _ in range(tasks):
-            task = count_up(job, NEXT_TASK)
+            task = count_up(job, "next_task")
             if task >= tasks:
                 break
-            first, last, low, high, address = 0, job[ROWS], 0, job[DEPTH], job[OUT]
-            if job[SPLITS_DEPTH]:
+            first, last, low, high, address = 0, job.rows, 0, job.depth, job.out
+            if job.splits_depth:
                 low, high = high * task // tasks, high * (task + 1) // tasks
                 address += task * last * width * itemsize
             else:
                 first, last = last * task // tasks, last * (task + 1) // tasks
             out = pointer(address, real)
             for row in range(first, last, _ROW_BLOCK):
-                rows, start, step = (
-                    (row, min(row + _ROW_BLOCK, last)),
-                    job[START],
-                    job[START_STRIDE],
-                )
+                rows = row, min(row + _ROW_BLOCK, last)
+                start, step = job.start, job.start_row_stride
                 for depth in range(low, high, stretch):
                     depths = depth, min(depth + stretch, high)
                     for column in range(0, width, most):
@@ -101,9 +102,9 @@ def multiply(real: Any) -> Callable[..., None]:
 def transpose(real: Any) -> Callable[..., None]:
     """A contiguous transpose, in a fraction of the time that torch takes for a layer's weights."""
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        given, row_stride, stride = pointer(job[F], real), job[F + 1], job[F + 2]
-        out, rows, columns = pointer(job[F + 3], real), job[F + 4], job[F + 5]
+    def loop(begin: int, end: int, job: jobs.Transpose) -> None:
+        given, row_stride, stride = pointer(job.given, real), job.row_stride, job.stride
+        out, rows, columns = pointer(job.out, real), job.rows, job.columns
         for first in range(0, rows, 8):
             for column in range(columns):
                 for row in range(first, min(first + 8, rows)):

@@ -7,10 +7,9 @@ import numba
 import numpy as np
 from numpy import ndarray
 
+from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.inverse import LANES
-from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK
 from pyg_spectral.kernels.cpu.vectors import (
-    as_float,
     count_up,
     filled,
     load,
@@ -20,7 +19,6 @@ from pyg_spectral.kernels.cpu.vectors import (
     store,
 )
 
-F = FIRST_FIELD
 _AHEAD = 8  # how many rows ahead the features are fetched
 
 
@@ -79,21 +77,21 @@ def step() -> Callable[..., None]:
     """`Update`'s first six fields, with the inverse as the matrix. Tasks share the columns."""
     real = np.float64
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        order, starts = pointer(job[F], np.int32), pointer(job[F + 1], np.int64)
-        rows, values = pointer(job[F + 2], np.int32), pointer(job[F + 3], real)
-        pivots, x = pointer(job[F + 4], real), pointer(job[F + 5], real)
-        out, previous = pointer(job[F + 6], real), pointer(job[F + 7], real)
-        term, n, width = pointer(job[F + 8], real), job[F + 11], job[F + 12]
-        work, size = pointer(job[F + 10] + begin * n * LANES * 8, real), n * width
-        a, b, c = as_float(job[F + 13]), as_float(job[F + 14]), as_float(job[F + 15])
+    def loop(begin: int, end: int, job: jobs.Solve) -> None:
+        order, starts = pointer(job.order, np.int32), pointer(job.starts, np.int64)
+        rows, values = pointer(job.rows, np.int32), pointer(job.values, real)
+        pivots, x = pointer(job.pivots, real), pointer(job.x, real)
+        out, previous = pointer(job.out, real), pointer(job.previous, real)
+        term, n, width = pointer(job.term, real), job.nodes, job.width
+        work, size = pointer(job.scratch + begin * n * LANES * 8, real), n * width
+        a, b, c = job.a, job.b, job.c
         zero = share = filled(0.0, LANES)
         for _ in range(width):
-            column = count_up(job, NEXT_TASK) * LANES
+            column = count_up(job, "next_task") * LANES
             if column >= width:
                 break
-            if job[F + 8]:
-                share = load(pointer(job[F + 9], real), column, width, LANES)
+            if job.term:
+                share = load(pointer(job.coefficient, real), column, width, LANES)
             for j in range(n):
                 for line in (0, 8):
                     prefetch(x, order[min(j + 2 * _AHEAD, n - 1)] * width + column + line)
@@ -111,11 +109,11 @@ def step() -> Callable[..., None]:
                 for line in (later, later + 8):
                     prefetch(x, line)
                     prefetch(out, line)
-                    prefetch(term if job[F + 8] else x, line)
+                    prefetch(term if job.term else x, line)
                 result = multiply_add(result, filled(b, LANES), load(x, at, size, LANES))
-                if job[F + 7]:
+                if job.previous:
                     result = multiply_add(result, filled(c, LANES), load(previous, at, size, LANES))
-                if job[F + 8]:
+                if job.term:
                     result = multiply_add(result, share, load(term, at, size, LANES))
                 store(out, at, min(width - column, LANES), result)
 

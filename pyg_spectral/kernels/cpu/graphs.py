@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
+from pyg_spectral.kernels.cpu import jobs
+from pyg_spectral.kernels.cpu.launch import launch, tasks_for
 
 NORMALIZATIONS = None, "sym", "rw"
 _SMALL = 1 << 14
@@ -11,14 +12,22 @@ _SMALL = 1 << 14
 
 def starts_with(private: Tensor, given: Tensor) -> bool:
     """Whether the rows of one matrix of integers begin with another's, in whatever types."""
-    rows, count = given.shape
-    fields = count, private.data_ptr(), private.stride(0), given.data_ptr(), *given.stride(), rows
-    loop = compiled("preparation.differs", private.dtype, given.dtype)
-    return not launch(loop, tasks_for(2 * rows * count), *fields)
+    (rows, count), (row_stride, stride) = given.shape, given.stride()
+    job = jobs.Compare(
+        tasks=tasks_for(2 * rows * count),
+        private=private.data_ptr(),
+        private_row_stride=private.stride(0),
+        given=given.data_ptr(),
+        given_row_stride=row_stride,
+        given_stride=stride,
+        rows=rows,
+        count=count,
+    )
+    return not launch(job, private.dtype, given.dtype)
 
 
 def same_contents(private: Tensor, given: Tensor) -> bool:
-    """`torch.equal`, and of one type. It reads a large CPU tensor several times as fast."""
+    """Whether types and values are equal. On a large CPU tensor, this beats `torch.equal`."""
     if (private.dtype, private.shape, private.device) != (given.dtype, given.shape, given.device):
         return False
     plain = given.is_cpu and given.element_size() >= 4 and given.is_contiguous()
@@ -29,8 +38,18 @@ def same_contents(private: Tensor, given: Tensor) -> bool:
 
 def copy_edges(private: Tensor, given: Tensor, sizes: tuple[int, int]) -> bool:
     """Fill `private` with the edges and then the diagonal. Return whether all nodes exist."""
-    loop, count = compiled("preparation.copy", private.dtype, given.dtype), given.size(1)
-    return not launch(loop, 1, private.data_ptr(), given.data_ptr(), *given.stride(), count, *sizes)
+    row_stride, stride = given.stride()
+    job = jobs.CopyEdges(
+        tasks=1,
+        private=private.data_ptr(),
+        given=given.data_ptr(),
+        given_row_stride=row_stride,
+        given_stride=stride,
+        count=given.size(1),
+        sources=sizes[0],
+        targets=sizes[1],
+    )
+    return not launch(job, private.dtype, given.dtype)
 
 
 def normalized_values(
@@ -51,13 +70,23 @@ def normalized_values(
     out = edge_index.new_empty(count + num_nodes, dtype=dtype)
     sums = edge_index.new_zeros(num_nodes, 3, dtype=torch.float64)
     first = edge_index.data_ptr()
-    ends = first, first + edge_index.stride(0) * edge_index.element_size()
-    failed = launch(
-        compiled("preparation.normalize", dtype, edge_index.dtype),
-        1,
-        *(ends[::-1] if flipped else ends),
-        *(0 if weight is None else weight.data_ptr(), sums.data_ptr(), out.data_ptr()),
-        *(count, num_nodes, NORMALIZATIONS.index(normalization), laplacian, as_given),
-        numbers=(-1.0 if self_loops is None else self_loops, *affine, torch.finfo(dtype).max),
+    second = first + edge_index.stride(0) * edge_index.element_size()
+    job = jobs.Normalize(
+        tasks=1,
+        source=second if flipped else first,
+        target=first if flipped else second,
+        weight=0 if weight is None else weight.data_ptr(),
+        sums=sums.data_ptr(),
+        out=out.data_ptr(),
+        count=count,
+        nodes=num_nodes,
+        normalization=NORMALIZATIONS.index(normalization),
+        laplacian=laplacian,
+        as_given=as_given,
+        self_loops=-1.0 if self_loops is None else self_loops,
+        scale=affine[0],
+        shift=affine[1],
+        largest=torch.finfo(dtype).max,
     )
+    failed = launch(job, dtype, edge_index.dtype)
     return None if failed else out[:count] if as_given else out

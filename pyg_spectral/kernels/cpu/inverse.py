@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.buffers import empty
-from pyg_spectral.kernels.cpu.launch import compiled, jitted, launch
+from pyg_spectral.kernels.cpu import jobs
+from pyg_spectral.kernels.cpu.launch import jitted, launch
 from pyg_spectral.kernels.update import Update
 
 LANES = 16  # rows factorised at once, and columns solved at once
@@ -52,16 +53,27 @@ class Inverse:
         a, b, c, previous, term, coefficient = update[:6]
         (nodes, width), out = x.shape, empty(x, *x.shape) if out is None else out
         threads = min(-(-width // LANES), torch.get_num_threads())
-        arrays = self._order, *self._factor, self._pivots
-        tensors = x, out, previous if c else None, term, coefficient, self._scratch(threads)
-        launch(
-            compiled("factors.step"),
-            threads,
-            *[array.ctypes.data for array in arrays],
-            *[0 if t is None else t.data_ptr() for t in tensors],
-            *(nodes, width),
-            numbers=(a, b, c),
+        starts, rows, values = self._factor
+        job = jobs.Solve(
+            tasks=threads,
+            order=self._order.ctypes.data,
+            starts=starts.ctypes.data,
+            rows=rows.ctypes.data,
+            values=values.ctypes.data,
+            pivots=self._pivots.ctypes.data,
+            x=x.data_ptr(),
+            out=out.data_ptr(),
+            previous=previous.data_ptr() if previous is not None and c else 0,
+            term=0 if term is None else term.data_ptr(),
+            coefficient=0 if coefficient is None else coefficient.data_ptr(),
+            scratch=self._scratch(threads).data_ptr(),
+            nodes=nodes,
+            width=width,
+            a=a,
+            b=b,
+            c=c,
         )
+        launch(job)
         return out
 
     def _scratch(self, threads: int) -> Tensor:

@@ -1,12 +1,11 @@
 """Compile a loop when it is first needed, and share its tasks among torch's threads.
 
-A loop is a C function of a job: an array of 64-bit fields, most of them addresses. Numba's own
-thread pool stays out, since beside torch's it breaks forked loader workers.
+A loop is a C function of a job, whose fields `jobs.py` declares. Numba's own thread pool is not
+used, since beside torch's it breaks forked loader workers.
 """
 
 import ctypes
 import sys
-from array import array
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -17,8 +16,8 @@ from zlib import crc32
 import numpy as np
 import torch
 
-# A job starts with these fields. The threads take tasks in turn, so that none waits for another.
-NEXT_TASK, TASKS, FINISHED, RESULT, FIRST_FIELD = range(5)
+from pyg_spectral.kernels.cpu.jobs import Job
+
 # torch has loaded its library already, so the system finds it by its own name, in any folder.
 _LIBRARIES = {"win32": "torch_cpu.dll", "darwin": "@rpath/libtorch_cpu.dylib"}
 _WORK_OF_A_TASK, _MOST_TASKS = 1 << 17, 256
@@ -32,14 +31,21 @@ def _parallel_for() -> Any:
     return function
 
 
+def signature(kind: type[Job]) -> Any:
+    """The type of a loop as torch calls it: with a range of tasks, and the job."""
+    import numba  # Importing it takes a third of a second.
+
+    return numba.void(numba.int64, numba.int64, numba.from_dtype(np.dtype(kind)))
+
+
 @cache
-def compiled(name: str, *dtypes: torch.dtype) -> Any:
-    """The loop that `module.function` makes for these types."""
-    import numba  # which takes a third of a second
+def compiled(kind: type[Job], *dtypes: torch.dtype) -> Any:
+    """The loop that does this kind of job on tensors of these types."""
+    import numba
 
     types = [np.dtype(str(dtype).removeprefix("torch.")).type for dtype in dtypes]
-    signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64))
-    return _stored(partial(numba.cfunc, signature), _named(name)(*types), name, *types)
+    loop = _named(kind.loop)(*types)
+    return _stored(partial(numba.cfunc, signature(kind)), loop, kind.loop, *types)
 
 
 @cache
@@ -68,15 +74,13 @@ def _stored(compiler: Callable[..., Any], loop: Callable, name: str, *types: typ
 
 
 def tasks_for(work: int) -> int:
-    """It depends on the work alone, so that sums come out alike on any number of threads."""
+    """The number of tasks ignores the number of threads, so that sums do not depend on it."""
     return min(1 + work // _WORK_OF_A_TASK, _MOST_TASKS)
 
 
-def launch(loop: Any, tasks: int, *fields: int, numbers: tuple[float, ...] = ()) -> int:
-    """Run a loop on addresses and integers, which `numbers` follow. Return its result."""
-    job = array("q", (0, tasks, 0, 0, *fields))
-    if numbers:
-        job.frombytes(array("d", numbers).tobytes())
-    if _parallel_for()(0, tasks, 1, loop.address, job.buffer_info()[0]):
+def launch(job: Any, *dtypes: torch.dtype) -> int:
+    """Run a `Job`'s loop for tensors of these types, and return the job's result."""
+    loop = compiled(type(job), *dtypes)
+    if _parallel_for()(0, job.tasks, 1, loop.address, ctypes.addressof(job)):
         raise RuntimeError("torch could not run the kernel on its threads.")
-    return job[RESULT]
+    return job.result

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from pyg_spectral.kernels.buffers import empty
-from pyg_spectral.kernels.cpu.launch import compiled, launch, tasks_for
+from pyg_spectral.kernels.cpu import jobs
+from pyg_spectral.kernels.cpu.launch import launch, tasks_for
 from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
@@ -17,11 +18,11 @@ SEGMENT = 2048
 
 
 class Csr(NamedTuple):
-    """One array, since a small graph's would each cost more than their contents."""
+    """A matrix in one array, since on a small graph each allocation costs more than filling it."""
 
     memory: np.ndarray  # the values, where each row starts, then the columns
     address: int
-    segments: np.ndarray | None  # the starts and ends of those in the hubs
+    segments: np.ndarray | None  # the starts and ends of the hubs' segments
 
 
 class CpuLayout(Layout):
@@ -32,12 +33,20 @@ class CpuLayout(Layout):
         start = -(-values.nbytes // size)
         memory = np.zeros(start + self.rows + 1 + self.count + AHEAD, f"i{size}")
         address = memory.__array_interface__["data"][0]
-        sort, fields = (
-            compiled("preparation.sort", values.dtype, self.index.dtype),
-            self._row_and_col(),
+        row, col = self._row_and_col()
+        starts, sorted_col, sorted_values = self._parts(address, values)
+        job = jobs.Sort(
+            tasks=1,
+            row=row,
+            col=col,
+            values=values.data_ptr(),
+            starts=starts,
+            sorted_col=sorted_col,
+            sorted_values=sorted_values,
+            rows=self.rows,
+            count=self.count,
         )
-        fields += (values.data_ptr(), *self._parts(address, values), self.rows, self.count)
-        has_hubs = launch(sort, 1, *fields) >= 2 * SEGMENT
+        has_hubs = launch(job, values.dtype, self.index.dtype) >= 2 * SEGMENT
         return Csr(
             memory, address, _segments(memory[start:][: self.rows + 1]) if has_hubs else None
         )
@@ -58,9 +67,18 @@ class CpuLayout(Layout):
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         out, width = left.new_empty(self.count), left.size(1)
-        loop = compiled("products.entry_products", left.dtype, self.index.dtype)
-        arrays = *self._row_and_col(), left.data_ptr(), right.data_ptr(), out.data_ptr()
-        launch(loop, tasks_for(self.count * max(width, 16)), *arrays, self.count, width)
+        row, col = self._row_and_col()
+        job = jobs.EntryProducts(
+            tasks=tasks_for(self.count * max(width, 16)),
+            row=row,
+            col=col,
+            left=left.data_ptr(),
+            right=right.data_ptr(),
+            out=out.data_ptr(),
+            count=self.count,
+            width=width,
+        )
+        launch(job, left.dtype, self.index.dtype)
         return out
 
     def _row_and_col(self) -> tuple[int, ...]:
@@ -78,20 +96,40 @@ class CpuLayout(Layout):
         self, matrix: tuple[int, ...], sums: Tensor | None, x: Tensor, update: Update, out: Tensor
     ) -> None:
         a, b, c, previous, term, coefficient, total, share, other, dot = update
-        rows, width = out.shape
+        (starts, col, values, to_ends), (rows, width) = matrix, out.shape
         tasks = tasks_for((self.count + ROW_COST * rows) * max(width, 16))
-        task_dots = None if other is None else x.new_empty(tasks, width)
-        arrays = x, out, sums, previous if c else None, term, coefficient, total, share, other, dot
-        launch(
-            compiled("products.step", x.dtype, self.index.dtype),
-            tasks,
-            *matrix,
-            *[0 if t is None else t.data_ptr() for t in (*arrays, task_dots)],
-            *[0 if t is None else t.numel() for t in (x, term, coefficient, share, dot)],
-            rows,
-            width,
-            numbers=(a, b, c),
+        job = jobs.Step(
+            tasks=tasks,
+            starts=starts,
+            to_ends=to_ends,
+            col=col,
+            values=values,
+            x=x.data_ptr(),
+            x_size=x.numel(),
+            out=out.data_ptr(),
+            rows=rows,
+            width=width,
+            a=a,
+            b=b,
+            c=c,
         )
+        if sums is not None:
+            job.segment_sums = sums.data_ptr()
+        if previous is not None and c:
+            job.previous = previous.data_ptr()
+        if term is not None:
+            job.term, job.term_size = term.data_ptr(), term.numel()
+        if coefficient is not None:
+            job.coefficient, job.coefficient_size = coefficient.data_ptr(), coefficient.numel()
+        if total is not None:
+            job.total = total.data_ptr()
+        if share is not None:
+            job.share, job.share_size = share.data_ptr(), share.numel()
+        if other is not None and dot is not None:
+            task_dots = x.new_empty(tasks, width)
+            job.other, job.task_dots = other.data_ptr(), task_dots.data_ptr()
+            job.dot, job.dot_size = dot.data_ptr(), dot.numel()
+        launch(job, x.dtype, self.index.dtype)
 
 
 def _segments(ptr: np.ndarray) -> np.ndarray:

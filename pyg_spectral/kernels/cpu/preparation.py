@@ -6,30 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.graphs import NORMALIZATIONS
-from pyg_spectral.kernels.cpu.launch import FIRST_FIELD, NEXT_TASK, RESULT, TASKS
-from pyg_spectral.kernels.cpu.vectors import as_float, count_up, pointer
+from pyg_spectral.kernels.cpu.vectors import count_up, pointer
 
-F = FIRST_FIELD
 PLAIN, SYM = NORMALIZATIONS.index(None), NORMALIZATIONS.index("sym")
 
 
 def differs(private: Any, given: Any) -> Callable[..., None]:
     """Whether two matrices of integers differ. The private one has contiguous rows."""
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        count, ours, our_rows = job[F], pointer(job[F + 1], private), job[F + 2]
-        theirs, their_rows, stride = pointer(job[F + 3], given), job[F + 4], job[F + 5]
-        for _ in range(job[TASKS]):
-            task = count_up(job, NEXT_TASK)
-            if task >= job[TASKS]:
+    def loop(begin: int, end: int, job: jobs.Compare) -> None:
+        count, ours, our_rows = job.count, pointer(job.private, private), job.private_row_stride
+        theirs = pointer(job.given, given)
+        their_rows, stride = job.given_row_stride, job.given_stride
+        for _ in range(job.tasks):
+            task = count_up(job, "next_task")
+            if task >= job.tasks:
                 break
             found = 0
-            for row in range(job[F + 6]):
-                for at in range(count * task // job[TASKS], count * (task + 1) // job[TASKS]):
+            for row in range(job.rows):
+                for at in range(count * task // job.tasks, count * (task + 1) // job.tasks):
                     found |= ours[row * our_rows + at] ^ theirs[row * their_rows + at * stride]
             if found:
-                job[RESULT] = 1
+                job.result = 1
 
     return loop
 
@@ -37,14 +37,15 @@ def differs(private: Any, given: Any) -> Callable[..., None]:
 def sort(real: Any, index: Any) -> Callable[..., None]:
     """A stable counting sort by row, into zeroed memory. The result is the longest row's length."""
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        row, col = pointer(job[F], index), pointer(job[F + 1], index)
-        values, ptr = pointer(job[F + 2], real), pointer(job[F + 3], index)
-        to_col, to_values = pointer(job[F + 4], index), pointer(job[F + 5], real)
-        rows, count, start, longest = job[F + 6], job[F + 7], 0, 0
+    def loop(begin: int, end: int, job: jobs.Sort) -> None:
+        row, col = pointer(job.row, index), pointer(job.col, index)
+        values, ptr = pointer(job.values, real), pointer(job.starts, index)
+        to_col, to_values = pointer(job.sorted_col, index), pointer(job.sorted_values, real)
+        rows, count, start, longest = job.rows, job.count, 0, 0
         for entry in range(count):
             ptr[row[entry] + 1] += 1
-        for at in range(1, rows + 1):  # each row's start, one place on, where its end will be
+        # `ptr[row + 1]` is set to the row's start, and filling the row moves it to the row's end.
+        for at in range(1, rows + 1):
             longest = max(longest, ptr[at])
             ptr[at], start = start, start + ptr[at]
         for entry in range(count):
@@ -54,7 +55,7 @@ def sort(real: Any, index: Any) -> Callable[..., None]:
                 values[entry],
                 place + 1,
             )
-        job[RESULT] = longest
+        job.result = longest
 
     return loop
 
@@ -62,34 +63,34 @@ def sort(real: Any, index: Any) -> Callable[..., None]:
 def copy(private: Any, given: Any) -> Callable[..., None]:
     """Copy the edges and add the diagonal. The result is 1 if a node does not exist."""
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        ours, theirs = pointer(job[F], private), pointer(job[F + 1], given)
-        row_stride, stride = job[F + 2], job[F + 3]
-        count, nodes, outside = job[F + 4], max(job[F + 5], job[F + 6]), False
+    def loop(begin: int, end: int, job: jobs.CopyEdges) -> None:
+        ours, theirs = pointer(job.private, private), pointer(job.given, given)
+        row_stride, stride = job.given_row_stride, job.given_stride
+        count, nodes, outside = job.count, max(job.sources, job.targets), False
         for row in range(2):
-            size = job[F + 5 + row]
+            size = job.targets if row else job.sources
             for at in range(count):
                 node = theirs[row * row_stride + at * stride]
                 outside |= (node < 0) | (node >= size)
                 ours[row * (count + nodes) + at] = node
             for node in range(nodes):
                 ours[row * (count + nodes) + count + node] = node
-        job[RESULT] = outside
+        job.result = outside
 
     return loop
 
 
 def normalize(real: Any, index: Any) -> Callable[..., None]:
-    """What `graph/entries.py` defines. The result is 1 where that has to take over."""
+    """The values that `graph/entries.py` defines. The result is 1 if that file has to do it."""
 
-    def loop(begin: int, end: int, job: Any) -> None:
-        source, target = pointer(job[F], index), pointer(job[F + 1], index)
-        weighted, weight = job[F + 2] != 0, pointer(job[F + 2], real)
-        sums, out = pointer(job[F + 3], np.float64), pointer(job[F + 4], real)
-        count, nodes, kind, laplacian = job[F + 5], job[F + 6], job[F + 7], job[F + 8] != 0
-        as_given = job[F + 9] != 0
-        self_loops, scale = as_float(job[F + 10]), as_float(job[F + 11])
-        shift, largest, bad = as_float(job[F + 12]), as_float(job[F + 13]), False
+    def loop(begin: int, end: int, job: jobs.Normalize) -> None:
+        source, target = pointer(job.source, index), pointer(job.target, index)
+        weighted, weight = job.weight != 0, pointer(job.weight, real)
+        sums, out = pointer(job.sums, np.float64), pointer(job.out, real)
+        count, nodes, kind = job.count, job.nodes, job.normalization
+        laplacian, as_given = job.laplacian != 0, job.as_given != 0
+        self_loops, scale, shift = job.self_loops, job.scale, job.shift
+        largest, bad = job.largest, False
         for edge in range(count):  # for each node: its other edges, its loops, and their count
             at, size = 3 * np.int64(target[edge]), weight[edge] if weighted else real(1)
             bad |= not abs(size) <= largest
@@ -110,7 +111,7 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
                 bad |= not abs(degree) <= largest or (kind == SYM and degree < 0)
                 diagonal = diagonal / degree if degree != 0 else 1.0 * laplacian
                 receives = 1 / degree if degree != 0 else 0.0
-                bad |= abs(receives) == math.inf  # which a root or a division would survive
+                bad |= abs(receives) == math.inf  # `entries.py` avoids this overflow.
             if kind == SYM:
                 sends = receives = math.sqrt(receives)
             sums[3 * node], sums[3 * node + 1] = sends, receives * (-scale if laplacian else scale)
@@ -119,6 +120,6 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
             size = sums[3 * np.int64(source[edge])] * sums[3 * np.int64(target[edge]) + 1]
             moved = source[edge] == target[edge] and not as_given
             out[edge] = 0.0 if moved else size * weight[edge] if weighted else size
-        job[RESULT] = bad
+        job.result = bad
 
     return loop

@@ -5,10 +5,9 @@ from typing import Any
 
 import numba
 
-from pyg_spectral.kernels.cpu.launch import FINISHED, FIRST_FIELD, NEXT_TASK, TASKS
+from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.layout import AHEAD, ROW_COST, SEGMENT
 from pyg_spectral.kernels.cpu.vectors import (
-    as_float,
     count_up,
     filled,
     load,
@@ -18,11 +17,6 @@ from pyg_spectral.kernels.cpu.vectors import (
     store,
 )
 
-# The fields of a step's job, in the order in which `CpuLayout` passes them.
-STARTS, COL, VALUES, TO_ENDS, X, OUT, SEGMENT_SUMS, PREVIOUS = range(FIRST_FIELD, FIRST_FIELD + 8)
-TERM, COEFFICIENT, TOTAL, SHARE, OTHER, DOT, TASK_DOTS = range(PREVIOUS + 1, PREVIOUS + 8)
-X_SIZE, TERM_SIZE, COEFFICIENTS, SHARES, DOTS = range(TASK_DOTS + 1, TASK_DOTS + 6)
-ROWS, WIDTH, A, B, C = range(DOTS + 1, DOTS + 6)
 _CACHED_ELEMENTS = 1 << 18  # beyond this size, x is worth fetching ahead
 
 
@@ -32,27 +26,28 @@ def _tile(lanes: int) -> Any:
 
     @numba.njit(error_model="numpy")
     def tile(
-        job: Any, task: int, first: int, last: int, column: int, real: Any, index: Any
+        job: jobs.Step, task: int, first: int, last: int, column: int, real: Any, index: Any
     ) -> None:
-        starts, to_ends = pointer(job[STARTS], index), job[TO_ENDS]
-        col, values, x = pointer(job[COL], index), pointer(job[VALUES], real), pointer(job[X], real)
-        out, total = pointer(job[OUT], real), pointer(job[TOTAL], real)
-        width, x_size, sums, term_size = job[WIDTH], job[X_SIZE], job[SEGMENT_SUMS], job[TERM_SIZE]
-        previous, term, other = job[PREVIOUS], job[TERM], job[OTHER]
-        count, size, far = min(width - column, lanes), job[ROWS] * width, x_size > _CACHED_ELEMENTS
-        a, b, c = real(as_float(job[A])), real(as_float(job[B])), real(as_float(job[C]))
-        zero, one, accumulates = filled(real(0), lanes), filled(real(1), lanes), job[TOTAL] != 0
+        starts, to_ends = pointer(job.starts, index), job.to_ends
+        col, values, x = pointer(job.col, index), pointer(job.values, real), pointer(job.x, real)
+        out, total = pointer(job.out, real), pointer(job.total, real)
+        width, x_size, sums, term_size = job.width, job.x_size, job.segment_sums, job.term_size
+        previous, term, other = job.previous, job.term, job.other
+        count, size, far = min(width - column, lanes), job.rows * width, x_size > _CACHED_ELEMENTS
+        a, b, c = real(job.a), real(job.b), real(job.c)
+        zero, one, accumulates = filled(real(0), lanes), filled(real(1), lanes), job.total != 0
         coefficient, share, dot = one, one, zero
-        if job[COEFFICIENTS] == 1:
-            coefficient = filled(pointer(job[COEFFICIENT], real)[0], lanes)
-        elif job[COEFFICIENTS]:
-            coefficient = load(pointer(job[COEFFICIENT], real), column, width, lanes)
-        if job[SHARES] == 1:
-            share = filled(pointer(job[SHARE], real)[0], lanes)
-        elif job[SHARES]:
-            share = load(pointer(job[SHARE], real), column, width, lanes)
+        if job.coefficient_size == 1:
+            coefficient = filled(pointer(job.coefficient, real)[0], lanes)
+        elif job.coefficient_size:
+            coefficient = load(pointer(job.coefficient, real), column, width, lanes)
+        if job.share_size == 1:
+            share = filled(pointer(job.share, real)[0], lanes)
+        elif job.share_size:
+            share = load(pointer(job.share, real), column, width, lanes)
 
-        # These two are read a row early, since a load right behind a partial store waits for it.
+        # `previous` and `total` are read a row early, since a load that follows a partial store
+        # to the same place has to wait for it.
         earlier = summed = zero
         if previous and first < last:
             earlier = load(pointer(previous, real), first * width + column, size, lanes)
@@ -68,7 +63,7 @@ def _tile(lanes: int) -> Any:
                 entry += SEGMENT
             waiting = zero
             while entry < end:
-                if lanes <= 16:  # two sums in turn, as one short vector would wait for itself
+                if lanes <= 16:  # Two sums take turns, so that an addition need not wait.
                     product, waiting = waiting, product
                 if far:
                     for line in ahead:
@@ -95,12 +90,12 @@ def _tile(lanes: int) -> Any:
                 store(total, at, count, added)
             if other:
                 against = (
-                    result if other == job[OUT] else load(pointer(other, real), at, size, lanes)
+                    result if other == job.out else load(pointer(other, real), at, size, lanes)
                 )
                 dot = multiply_add(dot, result, against)
             store(out, at, count, result)
         if other:
-            store(pointer(job[TASK_DOTS], real), task * width + column, count, dot)
+            store(pointer(job.task_dots, real), task * width + column, count, dot)
 
     return tile
 
@@ -109,12 +104,12 @@ _tile_8, _tile_16, _tile_32, _tile_48, _tile_64 = map(_tile, (8, 16, 32, 48, 64)
 
 
 @numba.njit(error_model="numpy")
-def _first_row(job: Any, task: int, index: Any) -> int:
+def _first_row(job: jobs.Step, task: int, index: Any) -> int:
     """Where a task starts, so that all have equal work."""
-    ptr, low, high = pointer(job[STARTS], index), 0, job[ROWS]
-    if job[TO_ENDS] > 1 or task == job[TASKS]:  # segments are equally long
-        return high * task // job[TASKS]
-    goal = (ptr[high] + ROW_COST * high) * task // job[TASKS]
+    ptr, low, high = pointer(job.starts, index), 0, job.rows
+    if job.to_ends > 1 or task == job.tasks:  # The rows are segments, which are equally long.
+        return high * task // job.tasks
+    goal = (ptr[high] + ROW_COST * high) * task // job.tasks
     while low < high:
         middle = (low + high) // 2
         if ptr[middle] + ROW_COST * middle < goal:
@@ -125,11 +120,11 @@ def _first_row(job: Any, task: int, index: Any) -> int:
 
 
 def step(real: Any, index: Any) -> Callable[..., None]:
-    def loop(begin: int, end: int, job: Any) -> None:
-        width = job[WIDTH]
-        for _ in range(job[TASKS]):
-            task = count_up(job, NEXT_TASK)
-            if task >= job[TASKS]:
+    def loop(begin: int, end: int, job: jobs.Step) -> None:
+        width = job.width
+        for _ in range(job.tasks):
+            task = count_up(job, "next_task")
+            if task >= job.tasks:
                 break
             first, last = _first_row(job, task, index), _first_row(job, task + 1, index)
             for column in range(0, width, 64):
@@ -144,13 +139,13 @@ def step(real: Any, index: Any) -> Callable[..., None]:
                 else:
                     _tile_8(job, task, first, last, column, real, index)
             # Whichever thread finishes last adds up the dot products, always in one order.
-            if job[OTHER] and count_up(job, FINISHED) == job[TASKS] - 1:
-                parts, dot, together = pointer(job[TASK_DOTS], real), pointer(job[DOT], real), 0.0
+            if job.other and count_up(job, "finished_tasks") == job.tasks - 1:
+                parts, dot, together = pointer(job.task_dots, real), pointer(job.dot, real), 0.0
                 for column in range(width):
-                    together = together if job[DOTS] == 1 else 0.0
-                    for part in range(job[TASKS]):
+                    together = together if job.dot_size == 1 else 0.0
+                    for part in range(job.tasks):
                         together += parts[part * width + column]
-                    dot[column % job[DOTS]] = together
+                    dot[column % job.dot_size] = together
 
     return loop
 
@@ -163,19 +158,15 @@ def _inner(left: Any, right: Any, first: int, second: int, width: int, total: An
 
 
 def entry_products(real: Any, index: Any) -> Callable[..., None]:
-    def loop(begin: int, end: int, job: Any) -> None:
-        row, col = pointer(job[FIRST_FIELD], index), pointer(job[FIRST_FIELD + 1], index)
-        left, right = pointer(job[FIRST_FIELD + 2], real), pointer(job[FIRST_FIELD + 3], real)
-        out, count, width = (
-            pointer(job[FIRST_FIELD + 4], real),
-            job[FIRST_FIELD + 5],
-            job[FIRST_FIELD + 6],
-        )
-        for _ in range(job[TASKS]):
-            task = count_up(job, NEXT_TASK)
-            if task >= job[TASKS]:
+    def loop(begin: int, end: int, job: jobs.EntryProducts) -> None:
+        row, col = pointer(job.row, index), pointer(job.col, index)
+        left, right = pointer(job.left, real), pointer(job.right, real)
+        out, count, width = pointer(job.out, real), job.count, job.width
+        for _ in range(job.tasks):
+            task = count_up(job, "next_task")
+            if task >= job.tasks:
                 break
-            for entry in range(count * task // job[TASKS], count * (task + 1) // job[TASKS]):
+            for entry in range(count * task // job.tasks, count * (task + 1) // job.tasks):
                 later = min(entry + AHEAD, count - 1)
                 for line in range(0, min(width, 64), 16):
                     prefetch(left, row[later] * width + line)

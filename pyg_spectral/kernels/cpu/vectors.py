@@ -52,19 +52,16 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
     return kind(numba.int64, dtype), build
 
 
-@intrinsic
-def as_float(_: Any, bits: Any) -> Any:
-    return numba.float64(numba.int64), lambda _, b, __, args: b.bitcast(args[0], ir.DoubleType())
-
-
-@intrinsic
-def count_up(_: Any, counters: Any, slot: Any) -> Any:
-    """Add 1 atomically, and return the value before."""
+@intrinsic(prefer_literal=True)
+def count_up(_: Any, job: Any, field: Any) -> Any:
+    """Add 1 to a job's field atomically, and return the value before."""
+    offset = I64(job.offset(field.literal_value))
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.atomic_rmw("add", builder.gep(args[0], [args[1]]), I64(1), "acq_rel")
+        start = builder.bitcast(args[0], ir.IntType(8).as_pointer())
+        return builder.atomic_rmw("add", _address(builder, start, offset, I64), I64(1), "acq_rel")
 
-    return numba.int64(counters, numba.int64), build
+    return numba.int64(job, field), build
 
 
 @intrinsic
@@ -100,7 +97,7 @@ def multiply_add(_: Any, total: Any, left: Any, right: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, size: Any, lanes: Any) -> Any:
-    """Read on past the end of a row, but not past `size`. NEON has no masked load."""
+    """Read past a row's end, since NEON has no masked load, but never past `size` elements."""
     vector = Vector(array.dtype, lanes.literal_value)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:

@@ -6,12 +6,10 @@ used, since beside torch's it breaks forked loader workers.
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Hashable
 from functools import cache, partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 import torch
@@ -43,34 +41,43 @@ def compiled(kind: type[Job], *dtypes: torch.dtype) -> Any:
     """The loop that does this kind of job on tensors of these types."""
     import numba
 
+    from pyg_spectral.kernels.cpu.disk_cache import load_or_compile
+
     types = [np.dtype(str(dtype).removeprefix("torch.")).type for dtype in dtypes]
-    loop = _named(kind.loop)(*types)
-    return _stored(partial(numba.cfunc, signature(kind)), loop, kind.loop, *types)
+    compiler = partial(numba.cfunc, signature(kind))
+    return load_or_compile(compiler, _named(kind.loop)(*types), kind.loop, str(dtypes))
 
 
 @cache
 def jitted(name: str) -> Any:
-    """`module.function`, which takes arrays and runs on one thread."""
+    """`module.function`, which takes arrays, numbers and tuples of them, and runs on one thread."""
     import numba
 
-    return _stored(partial(numba.njit, nogil=True), _named(name), name)
+    from pyg_spectral.kernels.cpu.disk_cache import load_or_compile
+
+    variants: dict[Hashable, Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        key = _type_key(arguments)
+        if key not in variants:
+            types = tuple(map(numba.typeof, arguments))
+            compiler = partial(numba.njit, types, nogil=True)
+            variants[key] = load_or_compile(compiler, _named(name), name, str(types))
+        return variants[key](*arguments)
+
+    return call
+
+
+def _type_key(argument: Any) -> Hashable:
+    """What Numba's type depends on. `numba.typeof` takes longer than a small graph's loop."""
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim, argument.flags.num
+    return tuple(map(_type_key, argument)) if isinstance(argument, tuple) else type(argument)
 
 
 def _named(name: str) -> Any:
     module, function = name.split(".")
     return getattr(import_module(f"{__package__}.{module}"), function)
-
-
-def _stored(compiler: Callable[..., Any], loop: Callable, name: str, *types: type) -> Any:
-    # The name of its files. Numba mixes up variants that processes save to one file at once, and
-    # would not notice a change to the other modules that a loop is made from.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    words = name.split(".")[1], *(t.__name__ for t in types), f"{crc32(sources):x}"
-    loop.__qualname__ = "_".join(words)
-    try:
-        return compiler(cache=True, error_model="numpy")(loop)
-    except (RuntimeError, OSError):  # no folder takes the result
-        return compiler(error_model="numpy")(loop)
 
 
 def tasks_for(work: int) -> int:

@@ -36,29 +36,41 @@ def _eliminate(work: Any, j: int, rows: Any, values: Any, first: int, stop: int)
 
 
 def factorise(
-    matrix: tuple, shift: float, tree: tuple, factor: tuple, pivots: ndarray, scratch: ndarray
-) -> None:
-    """Row by row, for a panel of rows at a time. `L` is stored negated, by columns."""
-    (ptr, col, entries), (order, parent), (starts, rows, values) = matrix, tree, factor
-    n, work = len(order), pointer(scratch.ctypes.data, np.float64)
-    place, met_by, ends = np.empty(n, np.int32), np.full(n, -1, np.int32), starts.copy()
-    reached = np.empty(n + 1, np.int32)  # the columns that a panel touches, children first
-    for k in range(n):
-        place[order[k]] = k
-    for first in range(0, n, LANES):
-        stop, top = min(first + LANES, n), n
-        for k in range(first, stop):
-            scratch[k, k - first] = -shift
-            for at in range(ptr[order[k]], ptr[order[k] + 1]):
-                j, path = place[col[at]], 0
-                if j <= k:
-                    scratch[j, k - first] += entries[at]
-                while j < first and met_by[j] != first:
-                    reached[path], met_by[j], path, j = j, first, path + 1, parent[j]
-                for back in range(path - 1, -1, -1):
-                    top -= 1
-                    reached[top] = reached[back]
+    matrix: tuple,
+    shift: float,
+    tree: tuple,
+    factor: tuple,
+    state: tuple,
+    position: tuple,
+    allowance: int,
+) -> tuple:
+    """Go on from a position, for about `allowance` entries, and return the next position.
+
+    The rows come in panels of `LANES`. A position is a panel's first row, and the place in
+    `reached` of the next column to eliminate, or -1 before the panel is loaded. `L` is stored
+    negated, by columns.
+    """
+    (ptr, col, entries), (order, place, parent) = matrix, tree
+    (starts, rows, values, pivots), (scratch, ends, met_by, reached) = factor, state
+    (first, top), n, work = position, len(order), pointer(scratch.ctypes.data, np.float64)
+    while first < n:
+        stop = min(first + LANES, n)
+        if top < 0:  # List the columns that the panel touches in `reached[top:n]`, children first.
+            top = n
+            for k in range(first, stop):
+                scratch[k, k - first] = -shift
+                for at in range(ptr[order[k]], ptr[order[k] + 1]):
+                    j, path = place[col[at]], 0
+                    if j <= k:
+                        scratch[j, k - first] += entries[at]
+                    while j < first and met_by[j] != first:
+                        reached[path], met_by[j], path, j = j, first, path + 1, parent[j]
+                    for back in range(path - 1, -1, -1):
+                        top -= 1
+                        reached[top] = reached[back]
         for at in range(top, n + stop - first):
+            if allowance <= 0:
+                return first, at
             j = reached[at] if at < n else first + at - n
             if j >= first:
                 pivots[j] = scratch[j, j - first]
@@ -68,13 +80,21 @@ def factorise(
                     ends[j] += 1
             _eliminate(work, j, rows, values, starts[j], ends[j])
             store(work, j * LANES, LANES, filled(0.0, LANES))
-    for j in range(n):  # entries that cancelled or underflowed
+            allowance -= LANES + ends[j] - starts[j]
+        first, top = stop, -1
+    return first, top
+
+
+def pad_columns(factor: tuple, ends: ndarray, parent: ndarray, first: int, stop: int) -> None:
+    """Put zeros in the room of the entries that cancelled or underflowed."""
+    starts, rows, values, _ = factor
+    for j in range(first, stop):
         for entry in range(ends[j], starts[j + 1]):
             rows[entry], values[entry] = parent[j], 0.0
 
 
 def step() -> Callable[..., None]:
-    """`Update`'s first six fields, with the inverse as the matrix. Tasks share the columns."""
+    """`Update`'s first six fields, with the inverse as the matrix. A task has `LANES` columns."""
     real = np.float64
 
     def loop(begin: int, end: int, job: jobs.Solve) -> None:
@@ -83,22 +103,25 @@ def step() -> Callable[..., None]:
         pivots, x = pointer(job.pivots, real), pointer(job.x, real)
         out, previous = pointer(job.out, real), pointer(job.previous, real)
         term, n, width = pointer(job.term, real), job.nodes, job.width
-        work, size = pointer(job.scratch + begin * n * LANES * 8, real), n * width
-        a, b, c = job.a, job.b, job.c
+        a, b, c, size = job.a, job.b, job.c, n * width
         zero = share = filled(0.0, LANES)
-        for _ in range(width):
-            column = count_up(job, "next_task") * LANES
-            if column >= width:
+        for _ in range(job.stop_column):
+            task = count_up(job, "next_task")
+            column = job.first_column + task * LANES
+            if column >= job.stop_column:
                 break
+            # Another thread may take up a solve that is unfinished, so its task owns the scratch.
+            is_whole = job.forward_stop - job.forward_first == job.back_stop - job.back_first
+            work = pointer(job.scratch + (begin if is_whole else task) * n * LANES * 8, real)
             if job.term:
                 share = load(pointer(job.coefficient, real), column, width, LANES)
-            for j in range(n):
+            for j in range(n if job.forward_first == 0 < job.forward_stop else 0):
                 for line in (0, 8):
                     prefetch(x, order[min(j + 2 * _AHEAD, n - 1)] * width + column + line)
                 store(work, j * LANES, LANES, load(x, order[j] * width + column, size, LANES))
-            for j in range(n):
+            for j in range(job.forward_first, job.forward_stop):
                 _eliminate(work, j, rows, values, starts[j], starts[j + 1])
-            for j in range(n - 1, -1, -1):
+            for j in range(job.back_stop - 1, job.back_first - 1, -1):
                 result = multiply_add(zero, filled(a / pivots[j], LANES), _row(work, j))
                 for entry in range(starts[j + 1] - 1, starts[j] - 1, -1):
                     result = multiply_add(

@@ -162,7 +162,10 @@ class Normalize(Job):
 
 @_job_of("factors.step")
 class Solve(Job):
-    """An `Update` with an `Inverse` as its matrix."""
+    """An `Update` with an `Inverse` as its matrix, on a range of the columns of `x`.
+
+    It runs both substitutions in full, or one of them on a range of the factor's columns.
+    """
 
     order: Address
     starts: Address
@@ -180,3 +183,9 @@ class Solve(Job):
     a: float
     b: float
     c: float
+    first_column: int = 0
+    stop_column: int = 0
+    forward_first: int = 0
+    forward_stop: int = 0
+    back_first: int = 0
+    back_stop: int = 0

@@ -1,44 +1,37 @@
-"""An order in which a symmetric matrix factorises sparsely, and the shape of that factor."""
+"""An order in which a symmetric matrix factorises sparsely, and the shape of that factor.
+
+A loop that takes an `allowance` stops once it has visited about that many entries, and returns
+where to go on from.
+"""
 
 import math
 
+import numba
 import numpy as np
 from numpy import ndarray
 
 
-def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> ndarray:
-    """Approximate minimum degree (Amestoy, Davis and Duff), or nothing if it exceeds the budget.
+@numba.njit(inline="always")
+def _link(after: ndarray, before: ndarray, v: int, ring: int) -> None:
+    after[v], before[v], before[after[ring]], after[ring] = after[ring], ring, v, v
 
-    An eliminated node stays as a clique, which lists its neighbours in place of the edges
-    between them. `prices` are those of a list entry here, of an entry of the factor, and of a
-    multiplication in factorising. The first is held to the budget by itself.
-    """
-    n, (scan_price, entry_price, product_price) = len(ptr) - 1, prices
+
+def start_minimum_degree(ptr: ndarray, col: ndarray) -> tuple:
+    """The order, of which only the hubs are filled in, and the arguments of `minimum_degree`."""
+    n = len(ptr) - 1
     weight = np.ones(n, np.int32)  # how many nodes one stands for: 0 once merged or absorbed
     order, hubs = np.empty(n, np.int32), 0
-    for v in range(n):  # hubs come last, since each elimination would scan their lists
+    for v in range(n):  # Hubs come last, since each elimination would scan their lists.
         if ptr[v + 1] - ptr[v] > 10 * math.sqrt(n):
             hubs += 1
             order[n - hubs], weight[v] = v, 0
-    pool, top = np.empty(2 * len(col) + n, np.int32), 0
+    pool, top = np.empty(2 * len(col) + n, np.int32), 0  # every node's list of neighbours
     start, end = np.empty(n, np.int64), np.empty(n, np.int64)
-    degree, outside = np.empty(n, np.int32), np.empty(n, np.int32)  # of a clique, its size
+    degree, outside = np.empty(n, np.int32), np.empty(n, np.int32)  # A clique's degree is its size.
     is_clique, met_by = np.zeros(n, np.bool_), np.full(n, -1, np.int32)
     hashes, by_hash = np.zeros(n, np.int64), np.zeros(1 << 14, np.int32)
     follower, last = np.full(n, -1, np.int32), np.empty(n, np.int32)  # chains of merged nodes
     after, before = np.empty(2 * n, np.int32), np.empty(2 * n, np.int32)  # a ring for each degree
-
-    def link(v: int) -> None:
-        ring = n + degree[v]
-        after[v], before[v], before[after[ring]], after[ring] = after[ring], ring, v, v
-
-    def unlink(v: int) -> None:
-        after[before[v]], before[after[v]] = after[v], before[v]
-
-    def merge(v: int, into: int) -> None:
-        follower[last[into]], last[into] = v, last[v]
-        weight[into], weight[v] = weight[into] + weight[v], 0
-
     for v in range(n):
         after[n + v] = before[n + v] = n + v
     for v in range(n):
@@ -48,10 +41,38 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
                 pool[top] = col[at]
                 top += col[at] != v and weight[col[at]] > 0
             end[v], degree[v] = top, top - start[v]
-            link(v)
+            _link(after, before, v, n + degree[v])
+    nodes = weight, start, end, degree, outside, is_clique, met_by
+    links = hashes, by_hash, follower, last, after, before
+    return order, (order[: n - hubs], nodes, links), (pool, top, 0, 0, 0, 0.0)
 
-    done, lowest, scanned, cost = 0, 0, 0, 0.0
-    while done < n - hubs:
+
+def minimum_degree(
+    graph: tuple, progress: tuple, prices: tuple, budget: float, allowance: int
+) -> tuple:
+    """Go on with an approximate minimum degree order (Amestoy, Davis and Duff).
+
+    Return whether it is complete, whether it exceeds the budget, and the progress.
+
+    An eliminated node stays as a clique, which lists its neighbours in place of the edges
+    between them. `prices` are those of a list entry here, of an entry of the factor, and of a
+    multiplication in factorising. The search may cost the budget, and so may the factor.
+    """
+    order, nodes, links = graph
+    weight, start, end, degree, outside, is_clique, met_by = nodes
+    hashes, by_hash, follower, last, after, before = links
+    pool, top, done, lowest, scanned, cost = progress
+    n, (scan_price, entry_price, product_price) = len(weight), prices
+
+    def unlink(v: int) -> None:
+        after[before[v]], before[after[v]] = after[v], before[v]
+
+    def merge(v: int, into: int) -> None:
+        follower[last[into]], last[into] = v, last[v]
+        weight[into], weight[v] = weight[into] + weight[v], 0
+
+    pause, too_costly = scanned + done + allowance, False
+    while done < len(order) and scanned + done < pause and not too_costly:
         while after[n + lowest] == n + lowest:
             lowest += 1
         pivot = after[n + lowest]
@@ -114,54 +135,50 @@ def minimum_degree(ptr: ndarray, col: ndarray, prices: tuple, budget: float) -> 
         v, kept = pivot, first
         while v >= 0:
             order[done], done, v = v, done + 1, follower[v]
-        left = n - hubs - done
+        left = len(order) - done
         for place in range(first, top):
             v = pool[place]
             if weight[v]:
                 degree[v] = min(degree[v] + size - weight[v], left - 1)
                 pool[kept], kept, lowest = v, kept + 1, min(lowest, degree[v])
-                link(v)
-        start[pivot], end[pivot], degree[pivot], is_clique[pivot], top = (
-            first,
-            kept,
-            size,
-            True,
-            kept,
-        )
+                _link(after, before, v, n + degree[v])
+        start[pivot], end[pivot], top = first, kept, kept
+        degree[pivot], is_clique[pivot] = size, True
 
         height = size + weight[pivot] / 2
         cost += weight[pivot] * height * (entry_price + height * product_price / 2)
         # Each node that is left has about as many neighbours as this one, or more.
         least = cost + left * size * (entry_price / 2 + size * product_price / 6)
-        if max(least, scanned * scan_price) > budget:
-            return order[:0]
-    return order
+        too_costly = max(least, scanned * scan_price) > budget
+    return done == len(order), too_costly, (pool, top, done, lowest, scanned, cost)
 
 
-def elimination_tree(ptr: ndarray, col: ndarray, order: ndarray) -> tuple:
-    """That order with each subtree contiguous, and in it each node's parent and column count."""
-    n = len(order)
-    place, met_by = np.empty(n, np.int32), np.empty(n, np.int32)
-    parent, count = np.empty(n, np.int32), np.zeros(n, np.int64)
-    for k in range(n):
-        place[order[k]], parent[k] = k, n
-    for k in range(n):
-        met_by[k] = k
+def elimination_tree(
+    matrix: tuple, order: ndarray, place: ndarray, tree: tuple, k: int, allowance: int
+) -> int:
+    """Add the rows from `k` on to each node's parent and column count. Return the next row."""
+    (ptr, col), (parent, count, met_by), n = matrix, tree, len(order)
+    while k < n and allowance > 0:
+        parent[k], count[k], met_by[k] = n, 0, k
+        allowance -= 1 + ptr[order[k] + 1] - ptr[order[k]]
         for at in range(ptr[order[k]], ptr[order[k] + 1]):
             j = place[col[at]]
-            while j < k and met_by[j] != k:  # row k has an entry in each column on the way up
+            while j < k and met_by[j] != k:  # Row k has an entry in each column on the way up.
                 parent[j], met_by[j], count[j] = min(parent[j], k), k, count[j] + 1
-                j = parent[j]
+                j, allowance = parent[j], allowance - 1
+        k += 1
+    return k
 
+
+def postorder(order: ndarray, parent: ndarray, count: ndarray) -> tuple:
+    """The same three, renumbered so that each subtree is contiguous."""
+    n = len(order)
     size, free = np.ones(n + 1, np.int32), np.empty(n + 1, np.int32)
     for k in range(n):
         size[parent[k]] += size[k]
     free[n], moved = n - 1, np.full(n + 1, n, np.int32)
-    new_order, new_parent, new_count = (
-        np.empty_like(order),
-        np.empty_like(parent),
-        np.empty_like(count),
-    )
+    new_order, new_parent = np.empty_like(order), np.empty_like(parent)
+    new_count = np.empty_like(count)
     for k in range(n - 1, -1, -1):
         to = moved[k] = free[parent[k]]
         free[parent[k]], free[k] = to - size[k], to - 1

@@ -5,15 +5,19 @@ where to go on from.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
 from numpy import ndarray
 
+from pyg_spectral.kernels.cpu.vectors import pointer
+
 
 @numba.njit(inline="always")
-def _link(after: ndarray, before: ndarray, v: int, ring: int) -> None:
-    after[v], before[v], before[after[ring]], after[ring] = after[ring], ring, v, v
+def _bare(array: ndarray) -> Any:
+    """A pointer to an array that the caller holds. It saves the test for a negative index."""
+    return pointer(array.ctypes.data, array.dtype)
 
 
 def start_minimum_degree(ptr: ndarray, col: ndarray) -> tuple:
@@ -41,7 +45,8 @@ def start_minimum_degree(ptr: ndarray, col: ndarray) -> tuple:
                 pool[top] = col[at]
                 top += col[at] != v and weight[col[at]] > 0
             end[v], degree[v] = top, top - start[v]
-            _link(after, before, v, n + degree[v])
+            ring = n + degree[v]
+            after[v], before[v], before[after[ring]], after[ring] = after[ring], ring, v, v
     nodes = weight, start, end, degree, outside, is_clique, met_by
     links = hashes, by_hash, follower, last, after, before
     return order, (order[: n - hubs], nodes, links), (pool, top, 0, 0, 0, 0.0)
@@ -63,6 +68,12 @@ def minimum_degree(
     hashes, by_hash, follower, last, after, before = links
     pool, top, done, lowest, scanned, cost = progress
     n, (scan_price, entry_price, product_price) = len(weight), prices
+    weight, start, end, met_by = _bare(weight), _bare(start), _bare(end), _bare(met_by)
+    degree, outside, after, before = _bare(degree), _bare(outside), _bare(after), _bare(before)
+
+    def link(v: int) -> None:
+        ring = n + degree[v]
+        after[v], before[v], before[after[ring]], after[ring] = after[ring], ring, v, v
 
     def unlink(v: int) -> None:
         after[before[v]], before[after[v]] = after[v], before[v]
@@ -141,7 +152,7 @@ def minimum_degree(
             if weight[v]:
                 degree[v] = min(degree[v] + size - weight[v], left - 1)
                 pool[kept], kept, lowest = v, kept + 1, min(lowest, degree[v])
-                _link(after, before, v, n + degree[v])
+                link(v)
         start[pivot], end[pivot], top = first, kept, kept
         degree[pivot], is_clique[pivot] = size, True
 

@@ -6,7 +6,6 @@ used, since beside torch's it breaks forked loader workers.
 
 import ctypes
 import sys
-from collections.abc import Hashable
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -55,7 +54,7 @@ def jitted(name: str) -> Any:
 
     from pyg_spectral.kernels.cpu.disk_cache import load_or_compile
 
-    variants: dict[Hashable, Any] = {}
+    variants: dict[object, Any] = {}
 
     def call(*arguments: Any) -> Any:
         key = _type_key(arguments)
@@ -68,7 +67,7 @@ def jitted(name: str) -> Any:
     return call
 
 
-def _type_key(argument: Any) -> Hashable:
+def _type_key(argument: Any) -> object:
     """What Numba's type depends on. `numba.typeof` takes longer than a small graph's loop."""
     if isinstance(argument, np.ndarray):
         return argument.dtype, argument.ndim, argument.flags.num
@@ -87,7 +86,7 @@ def tasks_for(work: int) -> int:
 
 def launch(job: Any, *dtypes: torch.dtype) -> int:
     """Run a `Job`'s loop for tensors of these types, and return the job's result."""
-    loop = compiled(type(job), *dtypes)
+    loop = compiled(job.__class__, *dtypes)
     if _parallel_for()(0, job.tasks, 1, loop.address, ctypes.addressof(job)):
         raise RuntimeError("torch could not run the kernel on its threads.")
     return job.result

@@ -79,7 +79,7 @@ def test_the_reference_gives_each_public_name_with_its_formula_and_shapes():
     assert set(re.findall(r"::: (\S+)", (ROOT / "docs/reference.md").read_text())) == set(PUBLIC)
     assert all(thing.__doc__ for thing in PUBLIC.values())
     for name, thing in PUBLIC.items():
-        if not re.search(r"plot\.|convert|required_hops", name):  # these return no tensor
+        if not re.search(r"plot\.|convert|revert|required_hops", name):  # these return no tensor
             assert "$" in thing.__doc__ and "Shapes:" in thing.__doc__, name
 
 

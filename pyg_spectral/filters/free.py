@@ -76,7 +76,7 @@ class Free(Filter):
         theta = self.theta.to(working_dtype(self.theta.dtype))
         present = (rank <= self.k).to(theta.dtype).view(-1, *[1] * len(self.shape))
         own = theta.index_select(0, rank.clamp(max=self.k)) * present
-        total, count = (torch.zeros_like(part).index_add(0, space, part) for part in (own, present))
+        total, count = (scatter(part, space, 0, part.size(0)) for part in (own, present))
         return (total / count.clamp(min=1)).index_select(0, space)
 
     def _at_modes(self, basis: Eigenbasis | ModeGraph) -> Tensor:

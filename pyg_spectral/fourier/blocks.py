@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.utils import scatter
 
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.layout import index_dtype
@@ -67,14 +68,14 @@ class Blocks:
         if needs_plain_ops():
             col, row = self.rest_index.long().unbind()[::flip]
             products = self.rest_values.to(x.dtype)[:, None] * x.index_select(0, col)
-            out = x.new_zeros(rows, x.size(1)).index_add(0, row, products)
+            out = scatter(products, row, 0, rows)
         else:
             out = Product(self.rest, (rows, columns), transposed) @ x
         if blocks:
             row, col = (self.dense_nodes, self.dense_modes)[::flip]
             pieces = x.index_select(0, col).split([block.size(1) for block in blocks])
             parts = [_dense_product(b, piece) for b, piece in zip(blocks, pieces, strict=True)]
-            out = out.index_add(0, row, torch.cat(parts))
+            out = out.index_copy(0, row, torch.cat(parts))
         return out
 
     def entries(self) -> tuple[Tensor, Tensor, Tensor]:

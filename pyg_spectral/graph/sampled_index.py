@@ -139,7 +139,7 @@ class SampledIndex(Tensor):
     def tolist(self) -> Any:
         return self.plain.tolist()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.plain)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from pyg_spectral.graph.edges import INCOMING, LOADER_COLUMNS, OUTGOING, Edges
 from pyg_spectral.graph.entries import Entries, normalized_entries, sum_at
 from pyg_spectral.graph.mass import divided_by_mass
 from pyg_spectral.graph.symmetry import unbalanced
-from pyg_spectral.kernels.cpu.graphs import normalized_values
+from pyg_spectral.kernels.cpu.graphs import GIVEN_LOOPS, normalized_values
 from pyg_spectral.operators.base import Bounds, Number
 from pyg_spectral.operators.modes import is_readable
 
@@ -262,7 +262,7 @@ ADJACENCIES = {
     (normalization, loops, given_loops): Adjacency(normalization, loops, given_loops)
     for normalization in ("sym", "rw", None)
     for loops in (0.0, 1.0, 2.0)
-    for given_loops in ("summed", "last", "added to", "replaced")
+    for given_loops in GIVEN_LOOPS
 }
 NEIGHBOURS = {mean: Neighbours(mean) for mean in (False, True)}
 
@@ -285,10 +285,15 @@ def compiled_values(
         if spec.normalization is None or edges.has_negative_weight():
             return None
         spec = spec.unscaled()  # whose largest entry is 1
-    if getattr(spec, "given_loops", "summed") != "summed":
-        return None
+    given_loops = spec.given_loops if isinstance(spec, Adjacency) else "summed"
     flipped = reverse != (type(spec) is SenderLaplacian)
-    options = spec.normalization, spec.self_loops, isinstance(spec, Laplacian), as_given
+    options = (
+        spec.normalization,
+        spec.self_loops,
+        given_loops,
+        isinstance(spec, Laplacian),
+        as_given,
+    )
     return normalized_values(index, weight, nodes, dtype, options, flipped, affine)
 
 

@@ -14,7 +14,7 @@ class Scriptable(DropIn):
     __constants__ = ["_strict"]
 
     def _follows_pyg(self) -> bool:
-        return self._strict is not None and self._strict  # TorchScript gives None no truth value
+        return str(self._strict) == "True"  # TorchScript has no truth value for a constant None
 
     def _scripted_edges(
         self, x: Tensor, graph: Adj, edge_weight: OptTensor

@@ -129,11 +129,13 @@ def test_unusual_input(make, inputs):
 
 
 def doubling(base):
-    def twice(self, adj_t, x):
+    def message_and_aggregate(self, adj_t, x):
         return 2 * base.message_and_aggregate(self, adj_t, x)
 
     # PyG keeps the code that it generates under the class's name.
-    return type(f"Doubling{base.__name__}", (base,), {"message_and_aggregate": twice})
+    return type(
+        f"Doubling{base.__name__}", (base,), {"message_and_aggregate": message_and_aggregate}
+    )
 
 
 def test_a_subclass_may_override_the_product_with_a_matrix():

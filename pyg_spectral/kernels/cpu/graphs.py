@@ -7,6 +7,7 @@ from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.launch import launch, tasks_for
 
 NORMALIZATIONS = None, "sym", "rw"
+GIVEN_LOOPS = "summed", "last", "added to", "replaced"
 _SMALL = 1 << 14
 
 
@@ -57,7 +58,7 @@ def normalized_values(
     edge_weight: Tensor | None,
     num_nodes: int,
     dtype: torch.dtype,
-    options: tuple[str | None, float | None, bool, bool],
+    options: tuple[str | None, float | None, str, bool, bool],
     flipped: bool,
     affine: tuple[float, float],
 ) -> Tensor | None:
@@ -65,7 +66,8 @@ def normalized_values(
 
     The rows of `edge_index` are contiguous. `None` means that the weights are invalid or extreme.
     """
-    (normalization, self_loops, laplacian, as_given), count = options, edge_index.size(1)
+    normalization, self_loops, given_loops, laplacian, as_given = options
+    count = edge_index.size(1)
     weight = None if edge_weight is None else edge_weight.to(dtype).contiguous()
     out = edge_index.new_empty(count + num_nodes, dtype=dtype)
     sums = edge_index.new_zeros(num_nodes, 3, dtype=torch.float64)
@@ -84,6 +86,7 @@ def normalized_values(
         laplacian=laplacian,
         as_given=as_given,
         self_loops=-1.0 if self_loops is None else self_loops,
+        given_loops=GIVEN_LOOPS.index(given_loops),
         scale=affine[0],
         shift=affine[1],
         largest=torch.finfo(dtype).max,

@@ -155,6 +155,7 @@ class Normalize(Job):
     laplacian: bool
     as_given: bool
     self_loops: float  # negative for None
+    given_loops: int  # its place in `GIVEN_LOOPS`
     scale: float
     shift: float
     largest: float

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pyg_spectral.kernels.cpu import jobs
-from pyg_spectral.kernels.cpu.graphs import NORMALIZATIONS
+from pyg_spectral.kernels.cpu.graphs import GIVEN_LOOPS, NORMALIZATIONS
 from pyg_spectral.kernels.cpu.vectors import count_up, pointer
 
 PLAIN, SYM = NORMALIZATIONS.index(None), NORMALIZATIONS.index("sym")
+LAST, ADDED_TO, REPLACED = map(GIVEN_LOOPS.index, ("last", "added to", "replaced"))
 
 
 def differs(private: Any, given: Any) -> Callable[..., None]:
@@ -90,12 +91,13 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
         count, nodes, kind = job.count, job.nodes, job.normalization
         laplacian, as_given = job.laplacian != 0, job.as_given != 0
         self_loops, scale, shift = job.self_loops, job.scale, job.shift
+        keeps_last = self_loops > 0 and job.given_loops == LAST
         largest, bad = job.largest, False
         for edge in range(count):  # for each node: its other edges, its loops, and their count
             at, size = 3 * np.int64(target[edge]), weight[edge] if weighted else real(1)
             bad |= not abs(size) <= largest
             if source[edge] == target[edge]:
-                sums[at + 1] += size
+                sums[at + 1] = size if keeps_last else sums[at + 1] + size
                 sums[at + 2] += 1
             else:
                 sums[at] += size
@@ -103,6 +105,10 @@ def normalize(real: Any, index: Any) -> Callable[..., None]:
             others, own = sums[3 * node], sums[3 * node + 1]
             if self_loops < 0:
                 own = 0.0
+            elif self_loops > 0 and job.given_loops == ADDED_TO:
+                own += self_loops
+            elif self_loops > 0 and job.given_loops == REPLACED:
+                own = self_loops
             elif self_loops > 0:
                 own = self_loops if sums[3 * node + 2] == 0 else own if weighted else 1.0
             degree, diagonal = others + own, others if laplacian else own

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import drop_ins, eigenbases, out_of_core, scaling, speedups, targets
+from benchmarks import calls, drop_ins, eigenbases, out_of_core, scaling, speedups, targets
 from benchmarks.graphs import Graphs
 from benchmarks.measure import machine
 from pyg_spectral.nn import GCNConv
@@ -17,6 +17,7 @@ PARTS = {
     "speedups": lambda g: speedups.report(g, PAGE.parent / "images" / "speed.png"),
     "dense": speedups.dense_share,
     "drop-ins": drop_ins.report,
+    "calls": calls.report,
     "targets": targets.report,
     "eigenbases": eigenbases.report,
     "scaling": scaling.report,

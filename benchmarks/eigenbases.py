@@ -20,8 +20,8 @@ from benchmarks.measure import Step, inference_step, race, table, timed, trainin
 from benchmarks.targets import HEADER, Target, ratio
 from benchmarks.zoo import ZOO
 from pyg_spectral import Eigenbasis, filters, nn, normalize
-from pyg_spectral.fourier.eigenspaces import Quota
-from pyg_spectral.fourier.iteration import lowest_modes
+from pyg_spectral.solvers.eigenspaces import Quota
+from pyg_spectral.solvers.iteration import lowest_modes
 from pyg_spectral.transforms import AddEigenbasis, LambdaMax
 
 REAL = "Cora", "CiteSeer", "PubMed", "Tolokers", "Twitter", "New York"

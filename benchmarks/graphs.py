@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import HeterophilousGraphDataset, Planetoid, TUDataset
-from torch_geometric.utils import dense_to_sparse, to_undirected
+from torch_geometric.utils import dense_to_sparse, k_hop_subgraph, to_undirected
 
 EDGE_LISTS = {
     "Twitter": ("ego_twitter/raw/ego-twitter-undirected.csv.gz", ","),
@@ -59,6 +59,9 @@ class Graphs:
         elif name == "Los-loop":
             dense = np.loadtxt(self.root / "los_loop/raw/los_adj.csv", delimiter=",")
             index, weight = dense_to_sparse(torch.from_numpy(dense).float())
+        elif name == "Roads":  # the streets around one crossing in New York
+            whole = self.get("New York").edge_index
+            index = k_hop_subgraph(100_000, 45, whole, relabel_nodes=True)[1]
         elif name == "PROTEINS":
             index = self.protein_batches()[0].edge_index
         elif name == "Hubs":

@@ -26,7 +26,7 @@ from benchmarks.contenders import (
 from benchmarks.graphs import Graphs
 from benchmarks.measure import milliseconds, race, table, training_step
 from pyg_spectral import filters, nn
-from pyg_spectral.nn.model_parts import Encoder
+from pyg_spectral.nn.models.parts import Encoder
 
 GRAPHS = "Los-loop", "Cora", "PROTEINS", "PubMed", "Twitter", "New York", "Hubs", "Cliques"
 WIDTHS = (16, 7), (20, 52), (64, 64), (100, 47)

@@ -14,9 +14,10 @@ from torch_geometric import loader as pyg
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import SamplerOutput
 
-from pyg_spectral._compat import stop_workers, with_sampling
+from pyg_spectral._torch.modules import stop_workers
+from pyg_spectral._torch.pyg import with_sampling
 from pyg_spectral.graph.formats import sample_mark
-from pyg_spectral.graph.sampled_index import SampledIndex, unmarked
+from pyg_spectral.graph.samples.sampled_index import SampledIndex, unmarked
 from pyg_spectral.nn.hops import named_relations, required_hops
 from pyg_spectral.sampling.full_graph import FullGraph, full_graphs
 from pyg_spectral.sampling.relations import (
@@ -123,16 +124,21 @@ class _MarkNeighbours(_Step):
 
 @dataclass(eq=False, repr=False)
 class _KeepMarks(_Step):
-    """A transform may rebuild the edges outside torch, where no mark can follow them."""
+    """Whatever edges a transform returns are held to the sample, and never pass as a new graph."""
 
     def __call__(self, batch: Any) -> Any:
-        marks = [sample_mark(store.get("edge_index")) for store in batch.edge_stores]
+        marks = {key: sample_mark(index) for key, index in _edges_of(batch).items()}
         batch = self.original(batch)
-        stores = batch.edge_stores if isinstance(batch, Data | HeteroData) else []
-        for store, mark in zip(stores, marks, strict=False) if len(stores) == len(marks) else ():
-            if mark is not None and type(store.get("edge_index")) is Tensor:
-                store.edge_index = mark.on(store.edge_index, renumbered=True)
+        for key, index in _edges_of(batch).items():
+            if (mark := marks.get(key)) is not None and type(index) in (Tensor, SampledIndex):
+                (batch if key is None else batch[key]).edge_index = mark.on(unmarked(index), False)
         return batch
+
+
+def _edges_of(batch: Any) -> dict[Key, Any]:
+    if isinstance(batch, HeteroData):
+        return {key: store.get("edge_index") for key, store in batch.edge_items()}
+    return {None: batch.edge_index} if isinstance(batch, Data) else {}
 
 
 @dataclass(eq=False, repr=False)

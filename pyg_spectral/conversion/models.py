@@ -8,9 +8,9 @@ import torch
 import torch_geometric.nn as pyg
 
 from pyg_spectral import nn
-from pyg_spectral._compat import CACHED_GRAPH, change_class, is_pygs_binding, take_cached_graph
-from pyg_spectral.nn.base import STAGES, SpectralLayer
-from pyg_spectral.nn.strict import signature_of_cache
+from pyg_spectral._torch.pyg import CACHED_GRAPH, change_class, is_pygs_binding, take_cached_graph
+from pyg_spectral.nn.base.layer import STAGES, SpectralLayer
+from pyg_spectral.nn.base.strict import signature_of_cache
 
 TWINS: dict[type, type] = {
     pyg.APPNP: nn.APPNP,

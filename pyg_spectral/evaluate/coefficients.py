@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.dense import linear
-from pyg_spectral.operators.dense import weight_gradient
+from pyg_spectral.products.dense import weight_gradient
 
 
 class Numbers(NamedTuple):

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.evaluate.linear import as_type
+from pyg_spectral._torch.devices import as_type, placed, to_tensor, working_dtype
+from pyg_spectral._torch.modes import constant
 from pyg_spectral.evaluate.recurrence import Recurrence, clenshaw, powers, stepper
-from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.kernels.devices import placed, to_tensor
-from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import constant
+from pyg_spectral.graph.laplacians.bounds import Number
 
 
 class Expansion(NamedTuple):

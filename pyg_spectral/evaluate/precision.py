@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import as_type, has_float64
+from pyg_spectral._torch.handles import Handle, blank_handle, from_handle, opaque
 from pyg_spectral.evaluate.coefficients import Numbers
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.evaluate.linear import as_type
 from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepper, stepwise, triples
+from pyg_spectral.graph import spectrum
 from pyg_spectral.graph.checks import violated
+from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.symmetry import scrambled
-from pyg_spectral.kernels.devices import has_float64
-from pyg_spectral.operators.base import Source
-from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
-from pyg_spectral.operators.product import Product
+from pyg_spectral.products.sparse import Product
 
 # What each test allows, as a share of the response. The cruder one overestimates more.
 _WORST_CASE, _ESTIMATED, _MEASURED = 5e-4, 2e-4, 1e-4
@@ -41,15 +41,15 @@ def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
 
 
 def precision(
-    source: Source, expansion: Expansion, dtype: torch.dtype, known: bool, device: torch.device
+    matrix: GraphMatrix, expansion: Expansion, dtype: torch.dtype, known: bool, device: torch.device
 ) -> torch.dtype:
-    """`dtype` or float64. `source` is in the variable `t`, and its values may not be `known`."""
+    """`dtype` or float64. `matrix` is in the variable `t`, and its values may not be `known`."""
     if is_safe(expansion, dtype):
         return dtype
     if known:
         allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED  # a series has a tolerance
         for candidate in dict.fromkeys([dtype, torch.float64] if has_float64(device) else [dtype]):
-            if _estimate(source, expansion, candidate) <= allowed:
+            if _estimate(matrix, expansion, candidate) <= allowed:
                 return candidate
     if not has_float64(device):
         if expansion.coefficients is None:  # a weight for each term, which PyG also runs like this
@@ -59,12 +59,12 @@ def precision(
             "degree, or use filters.Chebyshev on an undirected graph and GPR on a directed one."
         )
     if expansion.coefficients is not None and (known or not is_safe(expansion, torch.float64)):
-        _check_on_probe(source, expansion)
+        _check_on_probe(matrix, expansion)
     return torch.float64
 
 
 def at_precision(product: Product, expansion: Expansion, dtype: torch.dtype) -> Product:
-    """`precision` for compiled code, chosen when it runs. The product's source is constant."""
+    """`precision` for compiled code, chosen when it runs. The product's matrix is constant."""
     if is_safe(expansion, dtype):
         return product
     recurrence, coefficients = expansion[:2]
@@ -86,11 +86,10 @@ def _precise(
     dtype: torch.dtype,
 ) -> Tensor:
     expansion = Expansion(triples(numbers), coefficients, 1.0, shift, reach, real, converted)
-    source = from_handle(handle)
-    matrix: Handle = source.matrix(
-        precision(source, expansion, dtype, True, source.pattern.index.device)
-    )
-    return matrix
+    matrix = from_handle(handle)
+    needed = precision(matrix, expansion, dtype, True, matrix.pattern.index.device)
+    on_kernel: Handle = matrix.matrix(needed)
+    return on_kernel
 
 
 def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
@@ -111,14 +110,17 @@ def _has_units(expansion: Expansion) -> bool:
     return expansion.reach is None and expansion.shift == 0 and expansion.coefficients is not None
 
 
-def _estimate(source: Source, expansion: Expansion, dtype: torch.dtype) -> float:
+def _estimate(matrix: GraphMatrix, expansion: Expansion, dtype: torch.dtype) -> float:
     """The rounding error, as a share of the response."""
-    degree, low, high, skew = len(expansion.recurrence), -1.0, 1.0, 1.0
+    degree, low, high, condition = len(expansion.recurrence), -1.0, 1.0, 1.0
     if not expansion.real:
-        (low, high), skew = map(float, source.bounds()[:2]), float(source.skew())
+        (low, high), condition = (
+            map(float, spectrum.bounds(matrix)[:2]),
+            float(spectrum.condition_number(matrix)),
+        )
         # An exact lambda_max is below any cheap bound, so see whether the terms really grow.
-        beyond = expansion.shift != 0 and max(-low, high) > 1 + 1e-6 and skew < math.inf
-        if beyond and source.growth(4 * degree) <= 2 * skew:
+        beyond = expansion.shift != 0 and max(-low, high) > 1 + 1e-6 and condition < math.inf
+        if beyond and spectrum.growth(matrix, 4 * degree) <= 2 * condition:
             low, high = max(low, -1.0), min(high, 1.0)
     coefficients = np.ones((degree + 1, 1))
     if expansion.coefficients is not None:
@@ -130,7 +132,7 @@ def _estimate(source: Source, expansion: Expansion, dtype: torch.dtype) -> float
     doubts[sizes > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
     doubts += expansion.converted * _CONVERSION * sizes.max(0)
     with np.errstate(all="ignore"):
-        for real, factor in ((True, skew), (False, 1.0))[: 1 + (skew > 1)]:
+        for real, factor in ((True, condition), (False, 1.0))[: 1 + (condition > 1)]:
             values, slopes = _basis(recurrence, low, high, real)
             reached = abs(values).max(1)
             reached[reached > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
@@ -158,10 +160,10 @@ def _basis(recurrence: Recurrence, low: float, high: float, real: bool) -> tuple
     return np.array(values[1:]), np.array(slopes[1:]) * max(-low, high)
 
 
-def _check_on_probe(source: Source, expansion: Expansion) -> None:
+def _check_on_probe(matrix: GraphMatrix, expansion: Expansion) -> None:
     """Refuse a polynomial whose result, in float64, changes when it is rounded otherwise."""
     exact = expansion.as_bank().detach().double().flatten(1).repeat(1, 2)[:, None]
-    signal, multiply = source.probe(exact.size(2))
+    signal, multiply = spectrum.probe(matrix, exact.size(2))
     exact = exact.to(signal.device)  # a fixed filter may have stayed on the host
     noise = (2 * scrambled(exact.numel(), exact.device) - 1).view(exact.shape)
     noise = noise * exact.abs().amax(0) * (expansion.converted * _CONVERSION)

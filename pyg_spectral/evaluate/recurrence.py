@@ -12,11 +12,11 @@ Step = Callable[[Tensor, Update], Tensor]
 
 
 def chebyshev(degree: int) -> Recurrence:
-    return [(2.0, 0.0, -1.0) if k else (1.0, 0.0, 0.0) for k in range(degree)]
+    return powers(min(degree, 1)) + ((2.0, 0.0, -1.0),) * (degree - 1)
 
 
-def powers(degree: int) -> Recurrence:
-    return [(1.0, 0.0, 0.0)] * degree
+def powers(degree: int) -> tuple[tuple[float, float, float], ...]:
+    return ((1.0, 0.0, 0.0),) * degree
 
 
 def flatten(recurrence: Recurrence) -> list[float]:

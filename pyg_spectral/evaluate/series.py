@@ -5,18 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.handles import Handle, from_handle, opaque
+from pyg_spectral._torch.modes import Mode
+from pyg_spectral._torch.tensors import direct_apply
 from pyg_spectral.evaluate.coefficients import Coefficients, Matrices, Numbers
 from pyg_spectral.evaluate.precision import narrowed
 from pyg_spectral.evaluate.recurrence import Recurrence, flatten, stepwise, terms, triples
 from pyg_spectral.evaluate.sweeps import sweep, total
-from pyg_spectral.operators.handles import Handle, from_handle, opaque
-from pyg_spectral.operators.product import Product
+from pyg_spectral.products.sparse import Product
 
 
-def series(product: Product, recurrence: Recurrence, mixer: Coefficients, x: Tensor) -> Tensor:
+def series(
+    product: Product, recurrence: Recurrence, mixer: Coefficients, mode: Mode, x: Tensor
+) -> Tensor:
     """`Σ P_k mix(k, x)`, for `x` with its nodes first and a product with constant values."""
-    how = product.transposed, isinstance(mixer, Matrices), mixer.transposed
-    return _Series.apply(product.handle, x, mixer.values, flatten(recurrence), *how)
+    # A custom operator takes only tensors and plain values, from which `_mixer` rebuilds the mixer.
+    how = flatten(recurrence), product.transposed, isinstance(mixer, Matrices), mixer.transposed
+    if not (mode.grad and (x.requires_grad or mixer.values.requires_grad)):
+        return _series(
+            product.handle, x.detach(), mixer.values.detach(), *how, watched=mode.watched
+        )
+    recorded = _Series.apply if mode.watched else _apply_series
+    return recorded(product.handle, x, mixer.values, mode.watched, *how)
 
 
 def _mixer(values: Tensor, matrices: bool, transposed: bool) -> Coefficients:
@@ -26,10 +36,12 @@ def _mixer(values: Tensor, matrices: bool, transposed: bool) -> Coefficients:
 @torch.compiler.allow_in_graph
 class _Series(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, handle: Handle, x: Tensor, values: Tensor, *how: Any) -> Tensor:
+    def forward(
+        ctx: Any, handle: Handle, x: Tensor, values: Tensor, watched: bool, *how: Any
+    ) -> Tensor:
         ctx.handle, ctx.how = handle, how
         ctx.save_for_backward(x if values.requires_grad else None, values)
-        return _series(handle, x, values, *how)
+        return _series(handle, x, values, *how, watched=watched)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -37,7 +49,10 @@ class _Series(torch.autograd.Function):
         # With gradients enabled, a second derivative will follow these operations.
         gradients = _recorded_gradients if torch.is_grad_enabled() else _series_gradients
         grad_x, grad_values = gradients(ctx.handle, grad, x, values, for_x, *ctx.how)
-        return None, grad_x if for_x else None, None if x is None else grad_values, *[None] * 4
+        return None, grad_x if for_x else None, None if x is None else grad_values, *[None] * 5
+
+
+_apply_series = direct_apply(_Series)
 
 
 def _recorded_gradients(

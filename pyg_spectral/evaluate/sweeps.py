@@ -11,9 +11,9 @@ from torch import Tensor
 from pyg_spectral.evaluate.coefficients import Coefficients, Numbers
 from pyg_spectral.evaluate.recurrence import Recurrence, Step, clenshaw, terms
 from pyg_spectral.kernels.buffers import empty
-from pyg_spectral.kernels.cpu.inverse import Inverse
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.update import Update
+from pyg_spectral.solvers.inverse import Inverse
 
 
 def recycling_step(matrix: Matrix | Inverse, transposed: bool, keep: Tensor | None = None) -> Step:
@@ -75,14 +75,14 @@ def sweep(
     summed = out.flatten(1) if for_total else None
     against, dot = None if other is None else other.flatten(1), dots.unbind()
 
-    def harvesting(term: Tensor, update: Update) -> Tensor:
+    def accumulating(term: Tensor, update: Update) -> Tensor:
         k = next(degrees)
         return step(term, Update(*update[:6], summed, rows[k], against, dot[k]))
 
     if summed is not None:
         torch.mul(flat, rows[0], out=summed)
-    Update(other=against, dot=dot[0]).harvest(flat)
-    for _ in terms(harvesting, recurrence, flat):
+    Update(other=against, dot=dot[0]).accumulate(flat)
+    for _ in terms(accumulating, recurrence, flat):
         pass
     return out, dots.view(len(rows), -1, gradients.size(2)).sum(1, keepdim=True)
 

@@ -7,15 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import to_float64
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.filters.base import Filter, as_eigenvalues, bank_shape, bank_size
+from pyg_spectral.filters.base import Filter, as_eigenvalues, bank_shape, bank_size, formula
 from pyg_spectral.filters.free import Free
 from pyg_spectral.filters.projection import padded
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.kernels.devices import exact
-from pyg_spectral.operators.base import Number
+from pyg_spectral.graph.laplacians.bounds import Number
 
 
+@formula
 class Bank(Filter):
     r"""$[g_1(L) x, \dots, g_B(L) x]$, concatenated along the channels, bank-major.
 
@@ -84,9 +85,13 @@ class Bank(Filter):
                 # A member without an interval may be of any size on this one.
                 reach = 1.0 if all(member.needs_interval for member in self.filters) else None
                 return super().expansion(degree, end, device)._replace(reach=reach)
-        joined = self._join([padded(exact(part.coefficients), self.degree) for part in parts])
+        joined = self._join([padded(to_float64(part.coefficients), self.degree) for part in parts])
         converted = any(part.converted for part in parts)
         return longest._replace(coefficients=joined, converted=converted)
+
+    def _numbers(self, reads_device: bool) -> list[Any] | None:
+        parts = [super()._numbers(reads_device), *(f._numbers(reads_device) for f in self.filters)]
+        return None if None in parts else parts
 
     def _polynomials(self) -> list[Filter]:
         return [part for member in self.filters for part in member._polynomials()]
@@ -103,6 +108,7 @@ class Bank(Filter):
         return torch.cat(joined, dim=-2)
 
 
+@formula
 class Wavelets(Filter):
     r"""A tight frame of Meyer's kind: a low-pass and `scales` bands, with $\sum_b g_b^2 = 1$.
 

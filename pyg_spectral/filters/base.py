@@ -3,12 +3,21 @@
 from decimal import ROUND_CEILING, Context
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import parameters_of
+from pyg_spectral._torch.devices import (
+    float64_device,
+    has_float64,
+    placed,
+    to_float64,
+    to_tensor,
+    working_dtype,
+)
+from pyg_spectral._torch.modes import are_plain
+from pyg_spectral._torch.modules import own_tensors, parameters_of
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.filters.projection import (
     chebyshev_expansion,
@@ -18,10 +27,20 @@ from pyg_spectral.filters.projection import (
 )
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count, violated
-from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.graph.symmetry import ROUNDING
-from pyg_spectral.kernels.devices import exact, exact_device, has_float64, placed, to_tensor
-from pyg_spectral.operators.base import Number
+
+Kind = TypeVar("Kind", bound=type)
+_OPTION_TYPES = {bool, int, float, tuple, type(None)}
+
+
+def formula(kind: Kind) -> Kind:
+    """Declare that the response depends on nothing but the filter's own tensors and options.
+
+    Layers then reuse its expansion while those stay the same. A subclass does not inherit this.
+    """
+    kind._formula = kind, kind.forward  # type: ignore[attr-defined]
+    return kind
 
 
 class Filter(torch.nn.Module):
@@ -56,6 +75,7 @@ class Filter(torch.nn.Module):
     needs_interval = True
     # Whether the response is known to have a hard edge, which samples could miss.
     jumps = False
+    _formula: tuple[type, Any] | None = None
 
     def __init__(
         self,
@@ -117,6 +137,21 @@ class Filter(torch.nn.Module):
         coefficients = self._chebyshev(degree, end, self._device() or device)
         return chebyshev_expansion(coefficients, end, real=self.degree is None)
 
+    def _numbers(self, reads_device: bool) -> list[Any] | None:
+        """All that a `formula`'s response depends on, or `None` if it may read anything else.
+
+        It is also `None` for tensors on an accelerator, unless the caller `reads_device` anyway.
+        """
+        kind, tensors = type(self), own_tensors(self)
+        if self._formula != (kind, kind.forward) or tensors is None or not are_plain(*tensors):
+            return None
+        numbers = [value for value in self.__dict__.values() if type(value) in _OPTION_TYPES]
+        for tensor in tensors:
+            if not (tensor.is_cpu or reads_device):
+                return None
+            numbers += tensor.dtype, tensor.device, tensor.requires_grad, tensor.tolist()
+        return [kind, *numbers]
+
     def _polynomials(self) -> list["Filter"]:
         """This filter, or a bank's members, where they have a degree of their own."""
         return [] if self.degree is None else [self]
@@ -140,7 +175,7 @@ class Filter(torch.nn.Module):
         """The response at points in float64, for features on `device`."""
         own = self._device()
         if own is None and not has_float64(device):  # it may close over tensors that are there
-            return exact(self._checked(placed(points, device)))
+            return to_float64(self._checked(placed(points, device)))
         if has_float64(own):
             return self._checked(points)
         state = chain(self.named_parameters(), self.named_buffers())
@@ -241,9 +276,9 @@ def as_real(values: Any, name: str) -> Tensor:
             "use filters.Function, or put its two parts into a filters.Bank."
         )
     if isinstance(values, Tensor):
-        return exact(values)
+        return to_float64(values)
     return torch.as_tensor(
-        values, dtype=torch.float64, device=exact_device(torch.get_default_device())
+        values, dtype=torch.float64, device=float64_device(torch.get_default_device())
     )
 
 

@@ -7,12 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import parameters_of
-from pyg_spectral.evaluate.linear import as_type
-from pyg_spectral.filters.base import Filter, as_eigenvalues, as_real, channel_shape, check_range
-from pyg_spectral.kernels.devices import to_tensor
-from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import without_autocast
+from pyg_spectral._torch.devices import as_type, to_tensor
+from pyg_spectral._torch.modes import without_autocast
+from pyg_spectral._torch.modules import parameters_of
+from pyg_spectral.filters.base import (
+    Filter,
+    as_eigenvalues,
+    as_real,
+    channel_shape,
+    check_range,
+    formula,
+)
+from pyg_spectral.graph.laplacians.bounds import Number
 
 # Both are shares of a band's edge, so that they follow the units of λ.
 _ON_EDGE = 1e-6  # an eigenvalue on a hard edge passes, however it was rounded
@@ -51,6 +57,7 @@ def _reflected(number: Tensor) -> Tensor:
     return torch.where(number < 0, -number, number)
 
 
+@formula
 class Heat(ClosedForm):
     r"""Heat diffusion: $g(\lambda) = e^{-|t| \lambda}$.
 
@@ -81,6 +88,7 @@ class Heat(ClosedForm):
         return torch.exp(-_reflected(numbers["t"]) * eigenvalues)
 
 
+@formula
 class Tikhonov(ClosedForm):
     r"""Denoising: $g(\lambda) = 1 / (1 + |\tau| \lambda)$.
 
@@ -113,6 +121,7 @@ class Tikhonov(ClosedForm):
         return 1 / (1 + _reflected(numbers["tau"]) * eigenvalues)
 
 
+@formula
 class PPR(ClosedForm):
     r"""Personalised PageRank, the limit of APPNP: $g = \alpha / (\alpha + (1 - \alpha) \lambda)$.
 
@@ -148,6 +157,7 @@ class PPR(ClosedForm):
         return alpha / (alpha + (1 - alpha) * eigenvalues)
 
 
+@formula
 class BandPass(ClosedForm):
     r"""$g(\lambda) = 1$ from `low` to `high`, and 0 elsewhere.
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from pyg_spectral._torch.devices import working_dtype
 from pyg_spectral.filters.base import Filter, as_real, channel_shape
 from pyg_spectral.filters.linear import Init, low_pass, spread
 from pyg_spectral.fourier.basis import Eigenbasis, ModeGraph
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.graph.entries import working_dtype
 
 
 class Free(Filter):
@@ -76,7 +76,11 @@ class Free(Filter):
         theta = self.theta.to(working_dtype(self.theta.dtype))
         present = (rank <= self.k).to(theta.dtype).view(-1, *[1] * len(self.shape))
         own = theta.index_select(0, rank.clamp(max=self.k)) * present
-        total, count = (scatter(part, space, 0, part.size(0)) for part in (own, present))
+        places = space.view(present.shape).expand_as(own)
+        total, count = (
+            torch.zeros_like(own).scatter_add(0, places, part)
+            for part in (own, present.expand_as(own))
+        )
         return (total / count.clamp(min=1)).index_select(0, space)
 
     def _at_modes(self, basis: Eigenbasis | ModeGraph) -> Tensor:

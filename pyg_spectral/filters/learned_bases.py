@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape, check_range
+from pyg_spectral.filters.base import Filter, as_eigenvalues, channel_shape, check_range, formula
 from pyg_spectral.filters.linear import Init, LinearFilter, spread
 from pyg_spectral.graph.checks import check_count
 
 
+@formula
 class Cayley(LinearFilter):
     r"""The rational filter of CayleyNets, by Levie et al., 2019.
 
@@ -65,6 +66,7 @@ class Cayley(LinearFilter):
         return {"order": self.order, "zoom": f"{self.zoom.item():.4g}", **super()._options()}
 
 
+@formula
 class Favard(LinearFilter):
     r"""FavardGNN (Guo and Wei, 2023): $g = \sum_k \theta_k P_k(1 - 2\lambda/\lambda_{max})$.
 

@@ -6,13 +6,13 @@ import scipy.optimize
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import float64_device, to_float64
 from pyg_spectral.evaluate.recurrence import chebyshev
-from pyg_spectral.filters.base import Filter, channel_shape
+from pyg_spectral.filters.base import Filter, channel_shape, formula
 from pyg_spectral.filters.linear import Init, LinearFilter, low_pass
 from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, cosine_transform
 from pyg_spectral.graph.checks import check_count
-from pyg_spectral.kernels.devices import exact, exact_device
-from pyg_spectral.operators.base import Number
+from pyg_spectral.graph.laplacians.bounds import Number
 
 
 class LocalPolynomial(LinearFilter):
@@ -47,6 +47,7 @@ class LocalPolynomial(LinearFilter):
         return {**super()._options(), "nonnegative": self.nonnegative or None}
 
 
+@formula
 class ChebyshevInterpolant(LocalPolynomial):
     r"""ChebNetII (He et al., 2022): the polynomial with $g(\lambda_j) = \gamma_j$.
 
@@ -68,7 +69,7 @@ class ChebyshevInterpolant(LocalPolynomial):
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
         unit = torch.eye(
-            self.degree + 1, dtype=torch.float64, device=exact_device(eigenvalues.device)
+            self.degree + 1, dtype=torch.float64, device=float64_device(eigenvalues.device)
         )
         terms = basis_values(chebyshev(self.degree), eigenvalues * (2 / self._end) - 1)
         return combine(terms, cosine_transform(unit, self.degree))
@@ -82,6 +83,7 @@ class ChebyshevInterpolant(LocalPolynomial):
         return super()._chebyshev(degree, end, device)
 
 
+@formula
 class Bernstein(LocalPolynomial):
     r"""BernNet (He et al., 2021): $g = \sum_k \theta_k \binom{K}{k} u^k (1 - u)^{K - k}$.
 
@@ -103,7 +105,7 @@ class Bernstein(LocalPolynomial):
 
     def _basis(self, eigenvalues: Tensor) -> Tensor:
         # In float32 the binomials overflow from degree 132 on.
-        u = exact(eigenvalues)[..., None] / self._end
+        u = to_float64(eigenvalues)[..., None] / self._end
         k = torch.arange(self.degree + 1, dtype=torch.float64, device=u.device)
         binomial = (
             math.lgamma(self.degree + 1) - (k + 1).lgamma() - (k.flip(0) + 1).lgamma()
@@ -114,6 +116,7 @@ class Bernstein(LocalPolynomial):
         return low_pass(torch.linspace(0, 2, self.degree + 1, dtype=torch.float64, device="cpu"))
 
 
+@formula
 class Spline(LinearFilter):
     r"""The smooth filter of Bruna et al., 2014: $g(\lambda) = \sum_k \theta_k B_k(\lambda)$.
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import float64_device, placed, to_float64
+from pyg_spectral._torch.modes import constant, without_autocast
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, stepper, terms
-from pyg_spectral.kernels.devices import exact, exact_device, placed
-from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.complex import split
-from pyg_spectral.operators.modes import constant, without_autocast
+from pyg_spectral.graph.laplacians.bounds import Number
+from pyg_spectral.products.complex import split
 
 _LARGEST_MATRIX = 1 << 18  # beyond this many entries, a Fourier transform is faster
 
@@ -34,7 +34,7 @@ def combine(basis: Tensor, coefficients: Tensor) -> Tensor:
 
 def _angles(count: int, device: torch.device | None) -> Tensor:
     """The angles of `count` Chebyshev nodes, in order of ascending λ."""
-    steps = torch.arange(count, dtype=torch.float64, device=exact_device(device) or "cpu")
+    steps = torch.arange(count, dtype=torch.float64, device=float64_device(device) or "cpu")
     return (count - 0.5 - steps) * (math.pi / count)
 
 
@@ -64,7 +64,7 @@ def cosine_transform(samples: Tensor, degree: int) -> Tensor:
     """Chebyshev coefficients from a response at `chebyshev_nodes`."""
     if samples.is_complex():
         return torch.complex(*cosine_transform(split(samples, -1), degree).unbind(-1))
-    count, samples = int(samples.size(0)), exact(samples)
+    count, samples = int(samples.size(0)), to_float64(samples)
     if count * degree <= _LARGEST_MATRIX:
         return combine(_cosines(count, degree, samples.device), samples)
     spectrum = torch.fft.rfft(samples.flip(0).movedim(0, -1), 2 * count)

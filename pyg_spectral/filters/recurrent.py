@@ -5,16 +5,16 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import to_float64
+from pyg_spectral._torch.modes import is_readable
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.precision import is_safe
 from pyg_spectral.evaluate.recurrence import Recurrence, chebyshev, powers, stepper, terms
-from pyg_spectral.filters.base import as_eigenvalues
+from pyg_spectral.filters.base import as_eigenvalues, formula
 from pyg_spectral.filters.linear import Init, LinearFilter
 from pyg_spectral.filters.projection import basis_values, chebyshev_nodes, combine, padded
 from pyg_spectral.graph.checks import violated
-from pyg_spectral.kernels.devices import exact
-from pyg_spectral.operators.base import Number
-from pyg_spectral.operators.modes import is_readable
+from pyg_spectral.graph.laplacians.bounds import Number
 
 _CLOSE = 1e-3  # as a share of the response's peak
 _STABLE = "Use filters.GPR or filters.Chebyshev, whose coefficients stay small, or a lower degree."
@@ -47,7 +47,7 @@ class RecurrentFilter(LinearFilter):
         eigenvalues, own = as_eigenvalues(eigenvalues), self.expansion(self.degree)
         if is_safe(own, eigenvalues.dtype):
             return super().forward(eigenvalues)
-        basis, weights = self._basis(exact(eigenvalues)), self._weights()
+        basis, weights = self._basis(to_float64(eigenvalues)), self._weights()
         response = combine(basis, weights)
         if not is_safe(own, torch.float64) and response.numel():
             noise = combine(basis.abs(), weights.abs()) * torch.finfo(torch.float64).eps
@@ -60,7 +60,7 @@ class RecurrentFilter(LinearFilter):
         """By the recurrence, on Chebyshev coefficients. Samples would put noise into the last."""
         if degree < self.degree:
             return super()._chebyshev(degree, end, device)
-        (scale, shift), weights = self._variable(), exact(self._weights())
+        (scale, shift), weights = self._variable(), to_float64(self._weights())
         eye = torch.eye(self.degree + 2, dtype=torch.float64, device=weights.device)
         # λ = end·(1 + T_1)/2, and T_1·T_k = (T_{k+1} + T_|k−1|)/2.
         times = (eye.roll(1, 0).tril() + eye.roll(-1, 0).triu() + eye[1, :, None] * eye[0]) / 2
@@ -102,6 +102,7 @@ class RecurrentFilter(LinearFilter):
         return weights
 
 
+@formula
 class Monomial(RecurrentFilter):
     r"""$g(\lambda) = \sum_k \alpha_k \lambda^k$, the filter of `PolyConv`.
 
@@ -142,6 +143,7 @@ class Monomial(RecurrentFilter):
         return torch.tensor(binomial, dtype=torch.float64, device="cpu")
 
 
+@formula
 class GPR(RecurrentFilter):
     r"""Generalised PageRank, by Chien et al., 2021.
 
@@ -168,6 +170,7 @@ class GPR(RecurrentFilter):
         )
 
 
+@formula
 class Chebyshev(RecurrentFilter):
     r"""Hammond et al., 2011: $g(\lambda) = \sum_k \theta_k T_k(2\lambda/\lambda_{max} - 1)$.
 
@@ -192,6 +195,7 @@ class Chebyshev(RecurrentFilter):
         return 2 / self._end, -1.0
 
 
+@formula
 class Jacobi(RecurrentFilter):
     r"""The filter of JacobiConv, by Wang and Zhang, 2022.
 
@@ -240,7 +244,7 @@ class Jacobi(RecurrentFilter):
             b = (total - 1) * (alpha - beta) * (alpha + beta)
             c = -2 * (n + alpha - 1) * (n + beta - 1) * total
             rows.append((a / divisor, b / divisor, c / divisor))
-        return rows[: self.degree]
+        return tuple(rows[: self.degree])
 
     def _options(self) -> dict[str, object]:
         return {**super()._options(), "alpha": self.alpha, "beta": self.beta}

@@ -8,21 +8,20 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_spectral.evaluate.linear import as_type
+from pyg_spectral._torch.devices import as_type, working_dtype
 from pyg_spectral.fourier import storage
 from pyg_spectral.fourier.blocks import Blocks
-from pyg_spectral.fourier.eigenspaces import Quota
-from pyg_spectral.fourier.solve import solve
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.entries import working_dtype
 from pyg_spectral.graph.features import checked_tensor, densified
+from pyg_spectral.graph.laplacians.laplacian import Laplacian
+from pyg_spectral.graph.laplacians.phased import laplacian_spec
 from pyg_spectral.graph.normalize import result_dtype
-from pyg_spectral.graph.phased import laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike, checked_edges
-from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.kernels.memory import require_memory
-from pyg_spectral.operators.complex import on_columns
+from pyg_spectral.products.complex import on_columns
+from pyg_spectral.solvers.eigenspaces import Quota
+from pyg_spectral.solvers.solve import solve
 
 
 class ModeGraph(NamedTuple):

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
+from pyg_spectral._torch.handles import to_handle
+from pyg_spectral._torch.modes import read_mode, without_autocast
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Matrix, Pattern
-from pyg_spectral.operators.handles import to_handle
-from pyg_spectral.operators.modes import needs_plain_ops, without_autocast
-from pyg_spectral.operators.product import Product
+from pyg_spectral.products.sparse import Product
 
 _DENSE_ENTRIES = 1 << 14  # a smaller block does not repay a matrix product of its own
 
@@ -65,10 +64,12 @@ class Blocks:
         (rows, columns), blocks = self.shape[::flip], [b.T if transposed else b for b in self.dense]
         if blocks and blocks[0].shape == (rows, columns):
             return _dense_product(blocks[0], x)
-        if needs_plain_ops():
+        if read_mode().plain_ops:
             col, row = self.rest_index.long().unbind()[::flip]
             products = self.rest_values.to(x.dtype)[:, None] * x.index_select(0, col)
-            out = scatter(products, row, 0, rows)
+            out = x.new_zeros(rows, x.size(1)).scatter_add(
+                0, row[:, None].expand_as(products), products
+            )
         else:
             out = Product(self.rest, (rows, columns), transposed) @ x
         if blocks:

@@ -27,7 +27,7 @@ from torch_geometric.data import Data
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.fingerprint import fingerprints
 from pyg_spectral.graph.formats import graph_of_data
-from pyg_spectral.graph.mass import with_stored_mass
+from pyg_spectral.graph.laplacians.mass import with_stored_mass
 from pyg_spectral.graph.prepare import checked_edges
 
 FORMAT = 2

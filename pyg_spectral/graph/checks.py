@@ -7,8 +7,8 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import MPS_ASSERTS, assert_later
-from pyg_spectral.operators.modes import is_readable, is_watched, needs_plain_ops
+from pyg_spectral._torch.modes import Mode, are_plain, is_readable
+from pyg_spectral._torch.tensors import MPS_ASSERTS, assert_later
 
 _may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
 
@@ -37,7 +37,7 @@ def violated(bad: Tensor, message: str, may_wait: bool = True) -> bool:
 
 
 def is_clear(bad: Tensor) -> bool:
-    """Whether none is seen to be set. One such test can spare several their wait for a device."""
+    """Whether `bad` can be read, and is all false. A caller may then skip several finer checks."""
     if torch.jit.is_scripting():
         return False
     else:
@@ -63,10 +63,14 @@ def largest(number: float | Tensor) -> float:
     return float(readable(number).max()) if isinstance(number, Tensor) else number
 
 
-def constant_number(number: Tensor) -> float | None:
+def constant_number(number: Tensor, mode: Mode) -> float | None:
     """A tensor's one value, if reading it costs nothing and loses nothing."""
     plain = number.numel() == 1 and number.is_cpu and not number.requires_grad
-    return number.item() if plain and not (is_watched(number) or needs_plain_ops()) else None
+    return (
+        number.item()
+        if plain and not (mode.watched or mode.plain_ops) and are_plain(number)
+        else None
+    )
 
 
 def check_index_type(edge_index: Tensor) -> None:

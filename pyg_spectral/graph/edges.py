@@ -5,11 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_spectral.kernels.devices import has_float64
+from pyg_spectral._torch.devices import has_float64
+from pyg_spectral.kernels.degree_table import DIRECTED, LOADER_COLUMNS
 
-# The columns of a table of full degrees. `AddFullDegree` stores the first four, so they are fixed.
-LOADER_COLUMNS = 7
-INCOMING, LOOPS, LOOP_COUNT, EDGE_COUNT, LAST_LOOP, OUTGOING, DIRECTED = range(LOADER_COLUMNS)
 SAMPLED_BACKWARDS = (
     "A sampled graph holds the edges into its nodes, which flow='target_to_source' would not "
     "follow. Use the default flow, and reverse the full graph's edges if need be."

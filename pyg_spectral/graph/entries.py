@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.modes import has_shape_only
 from pyg_spectral.graph.checks import check_weight_values, is_clear, readable, violated
-from pyg_spectral.operators.modes import has_shape_only
 
 
 class Entries(NamedTuple):
@@ -14,11 +14,6 @@ class Entries(NamedTuple):
 
     edges: Tensor
     diagonal: Tensor
-
-
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The real type of sums, which run in at least float32."""
-    return torch.float64 if dtype == torch.float64 or dtype == torch.complex128 else torch.float32  # noqa: SIM109
 
 
 def sum_at(index: Tensor, values: Tensor, size: int) -> Tensor:

@@ -23,7 +23,8 @@ def read_features(x: object, node_dim: int) -> Tensor:
             "'x' is a pair, as for a bipartite graph, but a spectral filter needs one set of "
             "nodes. Pass one tensor, or use a bipartite layer such as SAGEConv."
         )
-    x = checked_tensor(x)
+    if not isinstance(x, Tensor):
+        x = checked_tensor(x)
     if not (0 <= node_dim < x.dim() - 1 or -x.dim() <= node_dim < -1):
         raise ValueError(
             f"'x' has shape {list(x.shape)}, but needs nodes along dimension {node_dim} and "

@@ -9,9 +9,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import Adj, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
-from pyg_spectral._compat import coo_parts
+from pyg_spectral._torch.modes import Mode, read_mode
+from pyg_spectral._torch.tensors import coo_parts
 from pyg_spectral.graph.checks import check_index_type, check_weight_shape, outside, violated
-from pyg_spectral.graph.sampled_index import Mark, SampledIndex, mark_of, unmarked
+from pyg_spectral.graph.samples.sampled_index import Mark, SampledIndex, mark_of, unmarked
 from pyg_spectral.graph.sparse_autograd import as_coalesced, compressed_values
 
 _GRAPHS = Tensor, SparseTensor
@@ -92,21 +93,16 @@ def checked_entries(matrix: Adj, dtype: torch.dtype, name: str) -> tuple[Tensor,
     return row, col, torch.ones_like(row, dtype=dtype) if values is None else values.to(dtype)
 
 
-def stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Tensors of indices and of weights that live as long as the caller's graph does."""
-    index, weight = _stored_tensors(graph, edge_weight)
-    return unmarked(index), weight
-
-
-def _stored_tensors(graph: Adj, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    if isinstance(graph, SparseTensor):
-        return graph.storage.col(), graph.storage.value()
-    if graph.layout == torch.strided:
-        return graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, edge_weight
-    if graph.is_sparse:
-        return coo_parts(graph)
-    by_row = graph.layout == torch.sparse_csr
-    return graph.col_indices() if by_row else graph.row_indices(), graph.values()
+def _owners(matrix: Adj) -> tuple[Tensor, Tensor | None]:
+    """Tensors of indices and of values that live as long as the matrix does."""
+    if isinstance(matrix, SparseTensor):
+        index, values = matrix.storage.col(), matrix.storage.value()
+    elif matrix.is_sparse:
+        index, values = coo_parts(matrix)
+    else:
+        by_row = matrix.layout == torch.sparse_csr
+        index, values = matrix.col_indices() if by_row else matrix.row_indices(), matrix.values()
+    return unmarked(index), values
 
 
 def sample_mark(graph: object) -> Mark | None:
@@ -127,44 +123,63 @@ def _expand(ptr: Tensor, index: Tensor) -> Tensor:
     return torch.repeat_interleave(counts, output_size=index.numel())
 
 
-def read_edges(
-    edge_index: Adj,
+def read_graph(
+    graph: Adj,
     edge_weight: Tensor | None,
     num_nodes: int | None,
-    reverse: bool = False,
-    bipartite: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """Plain tensors of the right shapes and types. Their values are not yet checked."""
-    if not torch.jit.is_scripting():
-        _check_classes(edge_index, edge_weight)
-    if is_matrix(edge_index):
-        index, edge_weight = _read_matrix(edge_index, edge_weight, num_nodes, reverse, bipartite)
-    else:
-        assert isinstance(edge_index, Tensor)
-        index = edge_index
-    if not torch.jit.is_scripting():
-        index = unmarked(index.as_tensor() if isinstance(index, EdgeIndex) else index)
-    if not torch.jit.is_tracing():
-        check_index_type(index)
+    reverse: bool,
+    bipartite: bool,
+    mode: Mode,
+) -> tuple[Tensor, Tensor | None, Mark | None, tuple[Tensor, Tensor | None]]:
+    """Plain edges and weights of the right shapes and types, whose values are not yet checked.
+
+    After them come any mark of a converted loader, and the caller's tensors that hold the two.
+    """
+    if not (
+        isinstance(graph, _GRAPHS) and (edge_weight is None or isinstance(edge_weight, Tensor))
+    ):
+        _refuse_classes(graph, edge_weight)
+    index, mark, owners = graph, None, None
+    if isinstance(graph, SparseTensor) or graph.layout != torch.strided:
+        mark = sample_mark(graph)
+        index, edge_weight = read_matrix(graph, edge_weight, num_nodes, reverse, bipartite)
+        index, owners = unmarked(index), None if mode.plain_ops else _owners(graph)
+    elif isinstance(graph, (EdgeIndex, SampledIndex)):
+        mark = sample_mark(graph)
+        index = unmarked(graph.as_tensor() if isinstance(graph, EdgeIndex) else graph)
+    elif mode.plain_ops and not mode.recording:  # torch.func hides a mark within its own wrapper.
+        within = torch.func.debug_unwrap(graph)
+        if isinstance(within, SampledIndex) and within.shape == graph.shape:
+            mark, index = mark_of(within), within.plain
+    if not mode.tracing:
+        if index.dim() != 2 or index.shape[0] != 2 or index.dtype not in (torch.int64, torch.int32):
+            check_index_type(index)  # which says what is wrong
         if edge_weight is not None:
             check_weight_shape(edge_weight, index)
-    return index, None if edge_weight is None else edge_weight.flatten()
+    weight = None if edge_weight is None else edge_weight.flatten()
+    return index, weight, mark, owners or (index, edge_weight)
 
 
-def _check_classes(edge_index: Any, edge_weight: Any) -> None:
+def read_edges(
+    graph: Adj, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """The first two results of `read_graph`, for a graph with one set of nodes."""
+    return read_graph(graph, edge_weight, num_nodes, reverse, False, read_mode())[:2]
+
+
+def _refuse_classes(edge_index: Any, edge_weight: Any) -> None:
     if not isinstance(edge_index, _GRAPHS):
         kind = type(edge_index)
         package = kind.__module__.partition(".")[0]
         fix = _CONVERSIONS.get(package, _CONVERSIONS["numpy"])
         raise TypeError(f"'edge_index' is a {package}.{kind.__name__}, not a tensor. {fix}")
-    if edge_weight is not None and not isinstance(edge_weight, Tensor):
-        raise TypeError(
-            f"'edge_weight' is of type {type(edge_weight).__name__}. "
-            "Pass a tensor with one weight for each edge, and any num_nodes by name."
-        )
+    raise TypeError(
+        f"'edge_weight' is of type {type(edge_weight).__name__}. "
+        "Pass a tensor with one weight for each edge, and any num_nodes by name."
+    )
 
 
-def _read_matrix(
+def read_matrix(
     adj_t: Adj, edge_weight: Tensor | None, num_nodes: int | None, reverse: bool, bipartite: bool
 ) -> tuple[Tensor, Tensor | None]:
     if edge_weight is not None:
@@ -178,7 +193,7 @@ def _read_matrix(
             "ambiguous. Pass its transpose and keep the default flow."
         )
     target, source, values = sparse_entries(adj_t)
-    # The test tells TorchScript which of the two types it has.
+    # TorchScript needs this isinstance, although both types have a `size`.
     shape = list(adj_t.shape) if isinstance(adj_t, Tensor) else [adj_t.size(0), adj_t.size(1)]
     fits = shape[0] == shape[1] and (num_nodes is None or shape[0] == num_nodes)
     if not (fits or bipartite):

@@ -9,14 +9,15 @@ from torch_geometric.data import Data
 from torch_geometric.typing import Adj
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
+from pyg_spectral._torch.devices import to_tensor
+from pyg_spectral._torch.handles import to_handle
+from pyg_spectral._torch.modes import read_mode
 from pyg_spectral.graph.checks import check_count, check_weight_values
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import declared_size, graph_of_data, read_edges, sample_mark
-from pyg_spectral.graph.full_degree import check_current, check_full_degree, stored_degree
-from pyg_spectral.graph.mass import MASS_ATTR, checked_mass
+from pyg_spectral.graph.laplacians.mass import MASS_ATTR, checked_mass
 from pyg_spectral.graph.reuse import Prepared, pattern_of
-from pyg_spectral.kernels.devices import to_tensor
-from pyg_spectral.operators.handles import to_handle
+from pyg_spectral.graph.samples.full_degree import check_current, check_full_degree, stored_degree
 
 
 class Graph:
@@ -72,7 +73,7 @@ class Graph:
                 num_nodes = mark.nodes.size(0)
             nodes = int(maybe_num_nodes(index, num_nodes or declared_size(edge_index)))
             if not mark.is_pooled(nodes):
-                degree = mark.true_degrees(index, weight, nodes, None, "Graph")
+                degree = mark.true_degrees(index, weight, nodes, None, "Graph", read_mode())
                 self._reach = mark.sample.reach
         if num_nodes is None:
             sizes = [len(t) for t in (degree, mass) if t is not None and t.dim()]

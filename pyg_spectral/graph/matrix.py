@@ -1,73 +1,101 @@
-"""A spec's matrix on one graph: the source of a layer's operator."""
+"""A spec's matrix on one graph: its entries, and its product on a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce
 
+from pyg_spectral._torch.handles import Handle, blank_handle, from_handle, opaque
 from pyg_spectral.graph.checks import violated, without_waiting
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, with_diagonal
-from pyg_spectral.graph.specs import Spec, compiled_values, has_no_negative_weight, highest
-from pyg_spectral.graph.symmetry import scrambled
-from pyg_spectral.kernels.devices import exact, has_float64
+from pyg_spectral.graph.laplacians.bounds import Number
+from pyg_spectral.graph.laplacians.compiled import compiled_matrix
+from pyg_spectral.graph.laplacians.spec import Spec
 from pyg_spectral.kernels.matrix import Matrix, Pattern
-from pyg_spectral.operators.base import Bounds, Number
-from pyg_spectral.operators.complex import real_form
-from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
-from pyg_spectral.operators.modes import is_readable
-from pyg_spectral.operators.product import Product
+from pyg_spectral.products.complex import real_form
+from pyg_spectral.products.sparse import Product
 
 # Gives a matrix other entries, which may depend on other tensors of the call.
 Adjust = Callable[[Edges, Entries], Entries]
+Made = TypeVar("Made")
+_MOST_KEPT = 16  # This bounds the memory of a graph that meets a new lambda_max at every call.
 
 
-@dataclass(eq=False)
+def keep(kept: dict[Hashable, Any], key: Hashable, value: Made) -> Made:
+    """Store a value in a dictionary that must not grow without end."""
+    if len(kept) >= _MOST_KEPT:
+        kept.clear()
+    kept[key] = value
+    return value
+
+
+@dataclass(eq=False, slots=True)
 class GraphMatrix:
-    """`scale·M + shift·I`. On a constant graph, its matrices and facts are computed once."""
+    """`scale·M + shift·I`, where `M` is the spec's matrix.
+
+    Nothing is computed until it is asked for, and then only once. A prepared graph keeps these
+    objects, so for constant weights that means once for all calls and layers.
+    """
 
     edges: Edges
     spec: Spec
     reverse: bool = False  # messages run from edge_index[1] to edge_index[0]
     sizes: tuple[int, int] | None = None  # of a bipartite graph, for each row of edge_index
-    prepared: Handle | None = None  # of the graph's Prepared, which the kernels need
-    is_constant: bool = False  # `prepared` holds the weights too
-    may_wait: bool = True  # for a device, to turn a failed check into an exception
+    # Where the kernels find the edges: their `Pattern`, or, while torch is watching, a tensor that
+    # is the handle of their `Prepared`. A matrix that only sends messages has neither.
+    owner: Handle | None = None
+    is_constant: bool = False  # the weights are a private copy, and need no gradient
+    may_wait: bool = True  # for a device, so that a failed check becomes an exception
     scale: Number = 1.0
     shift: float = 0.0
-    adjust: Adjust | None = None  # its result is taken to be like 2L/λ − I
-    _made: dict[Any, Any] = field(default_factory=dict)
+    adjust: Adjust | None = None  # must give a matrix like 2L/λ − I, with no eigenvalue below -1
+    kept: dict[Hashable, Any] = field(default_factory=dict)  # what has been made of this matrix
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Rows and columns. They differ on a bipartite graph, which allows one step only."""
         if self.sizes is None:
             return self.edges.num_nodes, self.edges.num_nodes
         return self.sizes if self.reverse else (self.sizes[1], self.sizes[0])
 
-    @property
-    def is_complex(self) -> bool:
-        return self.spec.is_complex
+    def is_fixed(self) -> bool:
+        """Whether the entries depend on nothing but a constant graph and plain numbers."""
+        return self.is_constant and self.adjust is None and not isinstance(self.scale, Tensor)
+
+    def outlasts_call(self) -> bool:
+        """Whether this very object serves later calls, so that `kept` is worth filling."""
+        return self.is_fixed() and not isinstance(self.owner, Tensor)
 
     def affine(self, scale: Number, shift: float) -> "GraphMatrix":
+        """`scale` times this matrix, plus `shift·I`."""
         if not isinstance(scale, Tensor) and scale == 1 and shift == 0:
             return self
         shift = shift + float(scale) * self.shift if self.shift else shift
-        return self._with(scale * self.scale, shift, self.adjust)
+        scale = scale * self.scale
+        if isinstance(scale, Tensor) or not self.outlasts_call():
+            return self._with(scale, shift, self.adjust)
+        key = "affine", scale, shift
+        return self.kept.get(key) or keep(self.kept, key, self._with(scale, shift, None))
 
-    def adjusted(self, adjust: Adjust | None) -> "GraphMatrix":
-        """The same pattern with other values."""
-        return self if adjust is None else self._with(self.scale, self.shift, adjust)
+    def adjusted(self, adjust: Adjust) -> "GraphMatrix":
+        """The same positions with other values."""
+        return self._with(self.scale, self.shift, adjust)
 
     def _with(self, scale: Number, shift: float, adjust: Adjust | None) -> "GraphMatrix":
-        graph = self.edges, self.spec, self.reverse, self.sizes, self.prepared, self.is_constant
-        return GraphMatrix(*graph, self.may_wait, scale, shift, adjust)
+        graph = self.edges, self.spec, self.reverse, self.sizes, self.owner, self.is_constant
+        return GraphMatrix(*graph, self.may_wait, scale, shift, adjust, {})
+
+    def directed(self) -> Edges:
+        """The edges with their senders in the first row."""
+        return self.edges.flipped() if self.reverse else self.edges
 
     def entries(self, dtype: torch.dtype) -> Entries:
-        with self._checking():
+        with self.checking():
             entries = self.spec.entries(self.directed(), dtype)
             entries = entries if self.adjust is None else self.adjust(self.edges, entries)
         if isinstance(self.scale, Tensor) or self.scale != 1:
@@ -75,7 +103,7 @@ class GraphMatrix:
         return Entries(entries.edges, entries.diagonal + self.shift) if self.shift else entries
 
     def as_given(self) -> bool:
-        """Whether the edges alone hold the matrix. A diagonal of zeros would spread NaNs."""
+        """Whether the edges alone hold the matrix. A stored diagonal of zeros would spread NaNs."""
         return self.spec.keeps_edges(self.edges) and not self.shift
 
     def values(self, dtype: torch.dtype) -> Tensor:
@@ -86,150 +114,73 @@ class GraphMatrix:
         source, target = self.spec.positions(self.edges.edge_index)
         return torch.cat([entries.edges.masked_fill(source == target, 0.0), entries.diagonal])
 
-    def listed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """`values`, and before them their columns above their rows."""
+    def index_and_values(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """`values`, with an index whose two rows hold the column and the row of each."""
         index, values = self.spec.positions(self.directed().edge_index), self.values(dtype)
         nodes = torch.arange(self.edges.num_nodes, dtype=index.dtype, device=index.device)
         return index if self.as_given() else torch.cat([index, nodes.expand(2, -1)], dim=1), values
 
     def messages(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        if ("messages", dtype) not in self._made:
-            index, entries = self.spec.positions(self.edges.edge_index.long()), self.entries(dtype)
-            found = (index, entries.edges) if self.as_given() else with_diagonal(index, entries)
-            self._made["messages", dtype] = found
-        return self._made["messages", dtype]
+        """The matrix as an `edge_index` and its weights, for `propagate`."""
+        index, entries = self.spec.positions(self.edges.edge_index.long()), self.entries(dtype)
+        return (index, entries.edges) if self.as_given() else with_diagonal(index, entries)
 
     def product(self, dtype: torch.dtype) -> Product:
-        shape, transposed, is_complex = self.shape, self.reverse, self.spec.is_complex
-        if is_complex:  # which has a pattern of its own
+        """The matrix on a kernel. A complex one is in real form, with two rows for each node."""
+        return self.kept.get(dtype) or keep(self.kept, dtype, self._new_product(dtype))
+
+    def _new_product(self, dtype: torch.dtype) -> Product:
+        shape, transposed = self.shape, self.reverse
+        if self.spec.is_complex:  # The real form has a pattern of its own.
             shape, transposed = (2 * shape[0], 2 * shape[1]), False
         if self.is_fixed():
-            return Product(self._handle(), shape, transposed)
-        if dtype not in self._made and is_complex:
-            (col, row), values = real_form(*self.listed(dtype))
-            self._made[dtype] = Product.of(row, col, values, shape)
-        elif dtype not in self._made:
-            self._made[dtype] = Product.bind(self.prepared, self.values(dtype), shape, transposed)
-        return self._made[dtype]
-
-    def is_fixed(self) -> bool:
-        return self.is_constant and self.adjust is None and not isinstance(self.scale, Tensor)
-
-    def _handle(self) -> Handle:
-        if not isinstance(self.prepared, Tensor):
-            return self
-        scale = cast(float, self.scale)
-        return _constant(self.prepared, *self.spec.pack(), self.reverse, scale, self.shift)
-
-    # A fixed one is the payload of its products' handles.
-    @property
-    def pattern(self) -> Pattern:
-        return from_handle(self.prepared).pattern
-
-    def matrix(self, dtype: torch.dtype) -> Matrix:
-        key = self.spec, self.reverse, self.scale, self.shift, dtype
-        return from_handle(self.prepared).once(key, self._build, dtype)
+            watched = isinstance(self.owner, Tensor)
+            return Product(self.handle() if watched else self._build(dtype), shape, transposed)
+        if self.spec.is_complex:
+            (col, row), values = real_form(*self.index_and_values(dtype))
+            return Product.of(row, col, values, shape)
+        return Product.bind(self.owner, self.values(dtype), shape, transposed)
 
     def _build(self, dtype: torch.dtype) -> Matrix:
+        pattern, scale = self.pattern, float(self.scale)
         if self.spec.is_complex:
-            return _compact_real_form(
-                *self.listed(dtype), self.edges.num_nodes, self.pattern.kernel
-            )
-        affine = cast(float, self.scale), self.shift
-        values = compiled_values(
-            self.spec, self.edges, self.reverse, self.as_given(), affine, dtype
-        )
-        return Matrix(self.pattern, self.values(dtype) if values is None else values)
+            index, values = self.index_and_values(dtype)
+            return _compact_real_form(index, values, self.edges.num_nodes, pattern.kernel)
+        options = dtype, self.reverse, scale, self.shift
+        compiled = compiled_matrix(self.spec, self.edges, pattern, *options)
+        return compiled or Matrix(pattern, self.values(dtype))
 
-    def bounds(self) -> Bounds:
-        if self.adjust is not None:
-            top = highest(exact(self.entries(self._widest()).diagonal.detach()))
-            return Bounds(-1.0, 2 * top + 1, top)
-        low, high, diagonal = (self.scale * v + self.shift for v in self._facts("bounds", 3))
-        if not isinstance(self.scale, Tensor) and self.scale < 0:
-            return Bounds(high, low, high)
-        return Bounds(low, high, diagonal)
+    def handle(self) -> Tensor:
+        """While torch is watching: a handle of the equal matrix that `Prepared` keeps."""
+        return _kept_matrix(self.owner, *self.spec.pack(), self.reverse, self.scale, self.shift)
 
-    def limit(self) -> float:
-        return self.spec.limit() if self.edges.mass is None else float("inf")
+    # A product asks the object behind such a handle for these two.
+    @property
+    def pattern(self) -> Pattern:
+        return from_handle(self.owner).pattern
 
-    def within_limit(self) -> bool:
-        """Whether the spectrum of `M` is seen at once to lie in `[0, limit()]`."""
-        if self.limit() == float("inf") or self.spec.takes_signs:
-            return self.limit() < float("inf")
-        if not self.is_constant:
-            return has_no_negative_weight(self.edges)
-        if self.edges.edge_weight is None or isinstance(self.prepared, Tensor):
-            return self.edges.edge_weight is None
-        return from_handle(self.prepared).once("signs", has_no_negative_weight, self.edges)
-
-    def skew(self) -> Number:
-        return self._facts("skew", 1)[0]
-
-    def growth(self, steps: int) -> Number:
-        if self.adjust is not None:
-            return float("inf")
-        return self._facts("growth", 1, self.scale, self.shift, float(steps))[0]
-
-    def growth_below_zero(self, steps: int) -> Number:
-        """That of `M` on `[0, high]`, which exceeds `skew` only for a negative eigenvalue."""
-        return self._facts("growth_below_zero", 1, float(steps))[0]
-
-    def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        (index, values), nodes = self.listed(self._widest()), self.edges.num_nodes
-        values = exact(values)
-        source, target = index.to(values.device)
-        signal = scrambled(nodes * columns, source.device).view(nodes, columns) - 0.5
-        weight = values.detach()[:, None]
-        return signal.to(weight.dtype), lambda x: torch.zeros_like(x).index_add(
-            0, target, weight * x.index_select(0, source)
-        )
-
-    def _widest(self) -> torch.dtype:
-        return torch.float64 if has_float64(self.edges.edge_index.device) else torch.float32
+    def matrix(self, dtype: torch.dtype) -> Matrix:
+        return self.product(dtype).handle
 
     def violates(self, bad: bool | Tensor, message: str) -> bool:
-        """`violated`, for a test of this matrix's facts."""
-        with self._checking():
-            return violated(bad, message) if isinstance(bad, Tensor) else bad
+        """`violated`, for a test of a number that was computed from this matrix."""
+        if not isinstance(bad, Tensor):
+            return bad
+        with self.checking():
+            return violated(bad, message)
 
-    def _checking(self) -> AbstractContextManager[None]:
+    def checking(self) -> AbstractContextManager[None]:
+        """Within this, checks of the weights wait for a device only if this matrix may."""
         waits = self.may_wait or self.is_constant or torch.compiler.is_compiling()
         return nullcontext() if waits else without_waiting()
 
-    def directed(self) -> Edges:
-        return self.edges.flipped() if self.reverse else self.edges
-
-    def _facts(self, name: str, count: int, *numbers: Any) -> list[Any]:
-        """Numbers about `M` itself: floats if the graph is constant and can be read."""
-        if not self.is_constant:
-            return self._measure(name, *numbers)
-        if isinstance(self.prepared, Tensor):
-            handle = self._with(1.0, 0.0, None)._handle()
-            facts = _facts(handle, name, count, list(numbers))
-            return facts.tolist() if is_readable(facts) else list(facts.unbind())
-        key = self.spec, self.reverse, name, numbers
-        return from_handle(self.prepared).once(
-            key, lambda: list(map(float, self._measure(name, *numbers)))
-        )
-
-    def _measure(self, name: str, *numbers: float) -> list[Any]:
-        if name in ("bounds", "skew"):
-            with self._checking():
-                found = getattr(self.spec, name)(self.directed().for_float64())
-            return list(found) if isinstance(found, tuple) else [found]
-        if name == "growth_below_zero":
-            numbers = 2 / self._facts("bounds", 3)[1], -1.0, *numbers
-        scale, shift, steps = numbers
-        signal, multiply = self._with(scale, shift, None).probe(1)
-        previous, term = signal, multiply(signal)
-        for _ in range(int(steps) - 1):
-            previous, term = term, 2 * multiply(term) - previous
-        return [(term.norm() / signal.norm().clamp(min=1e-300)).nan_to_num(nan=float("inf"))]
+    def unscaled(self) -> "GraphMatrix":
+        """`M` itself."""
+        return self._with(1.0, 0.0, None)
 
 
 def _compact_real_form(index: Tensor, values: Tensor, nodes: int, kernel: str | None) -> Matrix:
-    """With each pair of nodes once, and without the parts that are zero."""
+    """With each pair of nodes once, and without the parts that are zero to rounding."""
     index, values = coalesce(index.long(), values, nodes, sort_by_row=False)
     least = torch.finfo(values.dtype).eps * values.abs().repeat_interleave(4)
     index, values = real_form(index, values)
@@ -238,7 +189,7 @@ def _compact_real_form(index: Tensor, values: Tensor, nodes: int, kernel: str | 
 
 
 @opaque(blank_handle)
-def _constant(
+def _kept_matrix(
     prepared: Tensor,
     kind: str,
     words: str,
@@ -247,12 +198,6 @@ def _constant(
     scale: float,
     shift: float,
 ) -> Tensor:
-    graph, spec = from_handle(prepared), Spec.unpack(kind, words, numbers)
-    matrix: Handle = GraphMatrix(graph.edges, spec, reverse, None, graph, True, True, scale, shift)
+    spec = Spec.unpack(kind, words, numbers)
+    matrix: Handle = from_handle(prepared).matrix_of(spec, reverse).affine(scale, shift)
     return matrix
-
-
-@opaque(lambda handle, name, count, _: handle.new_empty(count, dtype=torch.float64))
-def _facts(handle: Tensor, name: str, count: int, numbers: list[float]) -> Tensor:
-    facts = from_handle(handle)._facts(name, count, *numbers)
-    return torch.tensor(facts, dtype=torch.float64, device="cpu")

@@ -5,13 +5,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyg_spectral.graph.entries import with_diagonal, working_dtype
+from pyg_spectral._torch.devices import working_dtype
+from pyg_spectral._torch.modes import read_mode
+from pyg_spectral.graph.entries import with_diagonal
 from pyg_spectral.graph.formats import sample_mark
-from pyg_spectral.graph.mass import refuse_mass
+from pyg_spectral.graph.laplacians.adjacency import Adjacency
+from pyg_spectral.graph.laplacians.mass import refuse_mass
+from pyg_spectral.graph.laplacians.phased import Phased, laplacian_spec
+from pyg_spectral.graph.laplacians.spec import Spec
 from pyg_spectral.graph.matrix import GraphMatrix
-from pyg_spectral.graph.phased import Phased, laplacian_spec
 from pyg_spectral.graph.prepare import GraphLike, checked_edges, sampled_degrees
-from pyg_spectral.graph.specs import Adjacency, Spec
 
 
 def normalize(
@@ -74,7 +77,7 @@ def normalize(
         if num_nodes is None and not mark.renumbered:
             edges = edges._replace(num_nodes=max(edges.num_nodes, mark.nodes.size(0)))
         edges = edges._replace(
-            full_degree=sampled_degrees(mark, edges, spec, reverse, None, "graph")
+            full_degree=sampled_degrees(mark, edges, spec, reverse, None, read_mode())
         )
     dtype = result_dtype(dtype, edges.edge_weight)
     if edges.mass is not None and not spec.takes_mass:

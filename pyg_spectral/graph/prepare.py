@@ -1,29 +1,27 @@
-"""From a layer's arguments to the source of its operator."""
+"""From a layer's arguments to its `GraphMatrix`."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, SparseTensor
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
-from pyg_spectral.graph.checks import check_sides
+from pyg_spectral._torch.handles import Handle, blank_handle, from_handle, opaque
+from pyg_spectral._torch.modes import Mode, are_plain, read_mode
+from pyg_spectral.graph.checks import check_index_range, check_sides
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import (
     declared_size,
-    is_matrix,
     is_sparse_graph,
     read_edges,
-    stored_tensors,
+    read_graph,
 )
 from pyg_spectral.graph.graph import Graph
+from pyg_spectral.graph.laplacians.mass import refuse_mass
+from pyg_spectral.graph.laplacians.spec import Spec
 from pyg_spectral.graph.matrix import GraphMatrix
-from pyg_spectral.graph.reuse import find
-from pyg_spectral.graph.sampled_index import Mark
-from pyg_spectral.graph.specs import Spec
-from pyg_spectral.operators.handles import Handle, blank_handle, from_handle, opaque
-from pyg_spectral.operators.modes import is_watched
+from pyg_spectral.graph.reuse import Prepared, find
+from pyg_spectral.graph.samples.sampled_index import Mark
 
 if TYPE_CHECKING:
     GraphLike: TypeAlias = Adj | Graph
@@ -36,18 +34,14 @@ def checked_edges(
     edge_weight: Tensor | None,
     num_nodes: int | None,
     reverse: bool = False,
-    sizes: tuple[int, int] | None = None,
 ) -> Edges:
-    """Any graph as checked tensors, with nothing kept for later. `sizes` are as in `prepare`."""
+    """Any graph as checked tensors, with nothing kept for later."""
     if isinstance(graph, Graph):
-        edges = _edges_of_graph(graph, edge_weight, num_nodes)
-        if sizes is not None:
-            check_sides(edges.edge_index, sizes)
-        return edges
-    index, weight = read_edges(graph, edge_weight, num_nodes, reverse, sizes is not None)
+        return _edges_of_graph(graph, edge_weight, num_nodes)
+    index, weight = read_edges(graph, edge_weight, num_nodes, reverse)
     if num_nodes is None:
         num_nodes = maybe_num_nodes(index, declared_size(graph))
-    check_sides(index, sizes or (num_nodes, num_nodes))
+    check_index_range(index, num_nodes)
     return Edges(index, weight, num_nodes)
 
 
@@ -65,15 +59,16 @@ def on_host(graph: GraphLike, edge_weight: Tensor | None) -> tuple[GraphLike, Te
 
 
 def sampled_degrees(
-    mark: Mark, edges: Edges, spec: Spec, reverse: bool, hops: int | None, user: str
+    mark: Mark, edges: Edges, spec: Spec, reverse: bool, layer: object, mode: Mode
 ) -> Tensor | None:
     """Check edges that come from a converted loader. Return any true degrees that `spec` needs."""
     index, weight, num_nodes = edges[:3]
+    hops, user = getattr(layer, "num_hops", None), type(layer).__name__
     if mark.is_pooled(num_nodes):
         return None
     if spec.uses_degrees:
-        return mark.true_degrees(index, weight, num_nodes, hops, user)
-    mark.check_use_as_given(index, weight, reverse, hops, user)
+        return mark.true_degrees(index, weight, num_nodes, hops, user, mode)
+    mark.check_use_as_given(index, weight, reverse, hops, user, mode)
     return None
 
 
@@ -103,41 +98,73 @@ def prepare(
     spec: Spec,
     reverse: bool = False,
     sizes: tuple[int, int] | None = None,
-    cached: bool = False,
+    mode: Mode | None = None,
+    layer: Any = None,
+    for_kernels: bool = True,
 ) -> GraphMatrix:
-    """The spec's matrix for the kernels, reusing whatever earlier calls prepared.
+    """The spec's matrix. One `for_kernels` reuses whatever earlier calls have prepared.
 
-    A bipartite graph has `sizes`, one for each row of its edges. `num_nodes` is the larger.
+    A bipartite graph has `sizes`, one for each row of its edges, and `num_nodes` is the larger.
+    Only for a `layer` do a converted loader's edges get the full graph's degrees.
     """
+    mode, both = mode or read_mode(), sizes or (num_nodes, num_nodes)
     if isinstance(graph, Graph):
-        edges = _edges_of_graph(graph, edge_weight, num_nodes)
-        if num_nodes != graph.num_nodes or sizes is not None:
-            return prepare(edges.edge_index, edges.edge_weight, num_nodes, spec, reverse, sizes)
-        prepared = graph._handle if is_watched() else from_handle(graph._handle)
-        return GraphMatrix(edges, spec, reverse, None, prepared, edge_weight is None, False)
-
-    index, given = read_edges(graph, edge_weight, num_nodes, reverse, sizes is not None)
-    learned = given is not None and given.requires_grad and torch.is_grad_enabled()
-    weight, both = None if learned else given, sizes or (num_nodes, num_nodes)
-    if is_watched(index, weight):
-        prepared, edges = _find(index, weight, *both), Edges(index, given, num_nodes)
-    else:
-        prepared = find(
-            index,
-            weight,
-            both,
-            *stored_tensors(graph, edge_weight),
-            cached and not is_matrix(graph),
+        return _of_graph(
+            graph, edge_weight, num_nodes, spec, reverse, sizes, mode, layer, for_kernels
         )
-        # The caller may edit its own tensors before the backward pass.
-        edges = prepared.edges._replace(edge_weight=given) if learned else prepared.edges
-    return GraphMatrix(edges, spec, reverse, sizes, prepared, not learned)
+    index, weight, mark, owners = read_graph(
+        graph, edge_weight, num_nodes, reverse, bool(sizes), mode
+    )
+    learned = weight is not None and weight.requires_grad and mode.grad
+    constant, prepared = None if learned else weight, None
+    if not for_kernels:
+        check_sides(index, both)
+    elif mode.watched or not are_plain(index, constant):
+        prepared = _find(index, constant, *both, watched=True)
+    else:
+        # A matrix's edges are read anew at each call, so no count of edits can vouch for them.
+        cached = owners[0] is index and layer is not None and layer.cached
+        prepared = find(index, constant, both, *owners, cached)
+
+    table = None
+    if mark is not None and layer is not None:
+        table = sampled_degrees(mark, Edges(index, weight, num_nodes), spec, reverse, layer, mode)
+        if table is not None and prepared is not None:
+            prepared = _as_sample(prepared, table, watched=isinstance(prepared, Tensor))
+    if not isinstance(prepared, Prepared):
+        edges = Edges(index, weight, num_nodes, table)
+        return GraphMatrix(edges, spec, reverse, sizes, prepared, for_kernels and not learned)
+    if learned:  # This takes the private index, as the caller may edit its own before backward.
+        edges = prepared.edges._replace(edge_weight=weight)
+        return GraphMatrix(edges, spec, reverse, sizes, prepared.pattern)
+    return prepared.matrix_of(spec, reverse)
 
 
-def with_full_degree(matrix: GraphMatrix, table: Tensor) -> GraphMatrix:
-    """The same matrix, for edges that are a sample of a graph with these degrees."""
-    prepared = matrix.prepared if matrix.prepared is None else _as_sample(matrix.prepared, table)
-    return replace(matrix, edges=matrix.edges._replace(full_degree=table), prepared=prepared)
+def _of_graph(
+    graph: Graph,
+    edge_weight: Tensor | None,
+    num_nodes: int,
+    spec: Spec,
+    reverse: bool,
+    sizes: tuple[int, int] | None,
+    mode: Mode,
+    layer: Any,
+    for_kernels: bool,
+) -> GraphMatrix:
+    """`prepare` for a `Graph`, which has been checked and copied already."""
+    if layer is not None and graph._mass is not None and not spec.takes_mass:
+        refuse_mass(type(layer).__name__)
+    if layer is not None and graph._reach is not None:
+        graph._reach.check(getattr(layer, "num_hops", None), type(layer).__name__)
+    edges = _edges_of_graph(graph, edge_weight, num_nodes)
+    if num_nodes != graph.num_nodes or sizes is not None:
+        return prepare(*edges[:3], spec, reverse, sizes, mode, None, for_kernels)
+    if not for_kernels:
+        return GraphMatrix(edges, spec, reverse)
+    prepared = graph._handle if mode.watched else from_handle(graph._handle)
+    if edge_weight is None and not mode.watched:
+        return from_handle(prepared).matrix_of(spec, reverse)
+    return GraphMatrix(edges, spec, reverse, None, prepared, edge_weight is None, may_wait=False)
 
 
 @opaque(blank_handle)

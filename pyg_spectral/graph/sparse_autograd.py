@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import coo_parts, has_gradient_hooks, saved_by
+from pyg_spectral._torch.tensors import coo_parts, has_gradient_hooks, saved_by
 
 _CONVERSIONS = "CoalesceBackward", "ToSparse"
 

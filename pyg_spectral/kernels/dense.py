@@ -16,7 +16,9 @@ def _own_loop_is_faster() -> bool:
     """
     processor = torch.cpu.get_capabilities()
     is_amd = processor.get("cpu_name", "").startswith("AMD")
-    return is_amd and processor.get("avx512_f", False) and torch.backends.mkl.is_available()
+    # torch's own report heeds ATEN_CPU_CAPABILITY, by which a user may rule AVX-512 out.
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_amd and has_avx512 and torch.backends.mkl.is_available()
 
 
 _LEAST_WORK = 6e5 if _own_loop_is_faster() else float("inf")

@@ -1,12 +1,28 @@
 """What a kernel has to provide."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.update import Update
+
+
+class Side(Protocol):
+    """A matrix or its transpose, ready for a kernel."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def columns(self) -> int: ...
+
+    def step(self, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        """As `Layout.step`."""
+
+    def equals(self, other: Any) -> bool:
+        """Whether the other side is seen to be the same matrix, which is then kept once."""
 
 
 class Layout(ABC):
@@ -30,9 +46,8 @@ class Layout(ABC):
     def arrange(self, values: Tensor) -> Any:
         """The matrix with these values, one for each entry, in the form that `step` takes."""
 
-    def same(self, arranged: Any, other: Any) -> bool:
-        """Whether both are one matrix, to be kept once. On a GPU, finding out would wait."""
-        return False
+    def bind(self, values: Tensor) -> Side:
+        return _Bound(self, self.arrange(values), self.rows, self.columns)
 
     @abstractmethod
     def step(self, arranged: Any, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
@@ -41,6 +56,19 @@ class Layout(ABC):
     @abstractmethod
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         """`left[row] · right[col]` for each entry: the gradient in the values."""
+
+
+class _Bound(NamedTuple):
+    layout: Layout
+    arranged: Any
+    rows: int
+    columns: int
+
+    def step(self, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        return self.layout.step(self.arranged, x, update, out)
+
+    def equals(self, other: Any) -> bool:
+        return False  # Finding out would wait for a GPU.
 
 
 def index_dtype(largest: int) -> torch.dtype:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.choice import layout_class
-from pyg_spectral.kernels.layout import Layout, index_dtype
+from pyg_spectral.kernels.layout import Layout, Side, index_dtype
 from pyg_spectral.kernels.update import Update
 
 
@@ -16,64 +16,77 @@ class Pattern:
     The caller has checked the indices, and gives them up.
     """
 
-    __slots__ = "index", "shape", "kernel", "_kind", "_layouts"
+    __slots__ = "index", "shape", "kernel", "kind", "_layouts"
 
     def __init__(self, index: Tensor, shape: tuple[int, int], kernel: str | None = None) -> None:
-        self.index = index.to(index_dtype(max(index.size(1), *shape) + 1)).contiguous()
-        self.shape, self.kernel, self._kind = shape, kernel, layout_class(kernel, index)
-        self._layouts: dict[int, Layout] = {}
+        dtype = index_dtype(max(index.size(1), *shape) + 1)
+        self.index = (index if index.dtype == dtype else index.to(dtype)).contiguous()
+        self.shape, self.kernel, self.kind = shape, kernel, layout_class(kernel, index)
+        self._layouts: dict[int, Layout] | None = None
+
+    @property
+    def pattern(self) -> "Pattern":
+        """Whatever a product's handle owns has a `pattern`, and it may own a bare one."""
+        return self
 
     def layout(self, transposed: bool, count: int) -> Layout:
         """That of the first `count` entries."""
+        layouts = self._layouts = self._layouts or {}
         key = ~count if transposed else count
-        if key not in self._layouts:
-            self._layouts[key] = self._kind(self.index, count, self.shape, transposed)
-        return self._layouts[key]
+        if key not in layouts:
+            layouts[key] = self.kind(self.index, count, self.shape, transposed)
+        return layouts[key]
 
 
 class Matrix:
     """Values on a pattern's first entries."""
 
-    __slots__ = "pattern", "count", "dtype", "_values", "_arranged", "__weakref__"
+    __slots__ = "pattern", "count", "dtype", "_values", "_sides", "__weakref__"
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
         self.pattern, self.count, self.dtype = pattern, values.size(0), values.dtype
         self._values: Tensor | None = values.detach()
-        self._arranged: list[Any] = [None, None]
+        self._sides: list[Any] = [None, None]  # the matrix, and its transpose
 
     def matrix(self, dtype: torch.dtype) -> "Matrix":
-        """A handle owns something that has a matrix for each type. This one has its own type."""
+        """Whatever a product's handle owns has a `matrix` for each type. This has only its own."""
         return self
 
     def step(
         self, x: Tensor, update: Update, transposed: bool, out: Tensor | None = None
     ) -> Tensor:
-        """Apply the update with this matrix or its transpose, into `out` if given."""
-        layout = self.pattern.layout(transposed, self.count)
-        # A kernel gets bare addresses, so a mismatch would make it read outside the tensors.
-        if x.shape[0] != layout.columns or x.dtype != self.dtype:
-            raise ValueError(f"{x.dtype} {list(x.shape)} does not fit this {self.dtype} matrix.")
-        shape = layout.rows, x.shape[1]
+        """Apply the update with this matrix or its transpose, into a contiguous `out` if given."""
+        side, dtype = self._sides[transposed] or self.side(transposed), self.dtype
+        (columns, width), rows = x.shape, side.rows
+        # A kernel sees only addresses, so a mismatch would make it read outside the tensors.
+        if columns != side.columns or x.dtype != dtype:
+            raise ValueError(f"{x.dtype} {list(x.shape)} does not fit this {dtype} matrix.")
         for part in (x if update.b else None, update.previous if update.c else None, update.term):
             if part is not None and (
-                part.dtype != x.dtype or (part.shape != shape and part.shape != shape[1:])
+                part.dtype != dtype or part.shape not in ((width,), (rows, width))
             ):
-                raise ValueError(f"{part.dtype} {list(part.shape)} cannot be added to {shape}.")
-        if x.numel() == 0 or layout.rows == 0:
-            return update.harvest(update.finish(x.new_zeros(layout.rows, x.size(1)), x, out))
+                raise ValueError(
+                    f"{part.dtype} {list(part.shape)} cannot be added to {rows, width}."
+                )
+            if part is not None and not part.is_contiguous():
+                previous, term = (t if t is None else t.contiguous() for t in update[3:5])
+                update = update._replace(previous=previous, term=term)
+        if not (rows and columns and width):
+            return update.accumulate(update.finish(x.new_zeros(rows, width), x, out))
         if not x.data_ptr():
             raise ValueError("The features' memory has been freed.")
-        return layout.step(self.arranged(transposed), x, update, out)
+        return side.step(x.contiguous(), update, out)
 
-    def arranged(self, transposed: bool) -> Any:
+    def side(self, transposed: bool) -> Any:
+        """The matrix or its transpose. If a graph is undirected, one object serves as both."""
+        side = self._sides[transposed] or self._arrange(transposed)
+        side, other = side or self._sides[transposed], self._sides[not transposed]
+        self._sides[transposed] = other if other is not None and side.equals(other) else side
+        if other is not None:
+            self._values = None
+        return self._sides[transposed]
+
+    def _arrange(self, transposed: bool) -> Side | None:
+        """`None` if another thread has just done this, and has dropped the values."""
         values = self._values
-        if values is not None and self._arranged[transposed] is None:
-            layout, other = (
-                self.pattern.layout(transposed, self.count),
-                self._arranged[not transposed],
-            )
-            arranged = layout.arrange(values)
-            self._arranged[transposed] = other if layout.same(arranged, other) else arranged
-            if other is not None:
-                self._values = None
-        return self._arranged[transposed]
+        return None if values is None else self.pattern.layout(transposed, self.count).bind(values)

@@ -35,7 +35,7 @@ class PortableLayout(Layout):
             per_sample_weights=arranged,
             include_last_offset=True,
         )
-        return update.harvest(update.finish(product, x, product if out is None else out))
+        return update.accumulate(update.finish(product, x, product if out is None else out))
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         """In chunks that are no larger than the operands."""

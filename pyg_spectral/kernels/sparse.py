@@ -1,6 +1,7 @@
 """torch's own sparse product, which on CUDA is cuSPARSE."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,15 @@ def _use_up_torchs_warnings() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
         torch.sparse_csr_tensor(starts, columns, columns, device="cpu", check_invariants=False)
+
+
+def _quietly() -> AbstractContextManager[Any]:
+    """For making a sparse tensor. After `torch.set_warn_always(True)`, torch warns at each one."""
+    _use_up_torchs_warnings()
+    always = torch.is_warn_always_enabled()
+    return (
+        warnings.catch_warnings(action="ignore", category=UserWarning) if always else nullcontext()
+    )
 
 
 class SparseLayout(PortableLayout):
@@ -50,17 +60,18 @@ class SparseLayout(PortableLayout):
             (out, 0.0) if update.previous is None or update.c == 0 else (update.previous, update.c)
         )
         torch.addmm(start, self._csr(arranged), x, beta=c, alpha=update.a, out=out)
-        return update.harvest(update._replace(a=1.0, c=0.0).finish(out, x, out))
+        return update.accumulate(update._replace(a=1.0, c=0.0).finish(out, x, out))
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         if torch.are_deterministic_algorithms_enabled():
             return super().entry_products(left, right)
         mask = self._csr(left.new_zeros(len(self.sorted_col)))
-        products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
+        with _quietly():
+            products = torch.sparse.sampled_addmm(mask, left, right.t(), beta=0.0)
         return products.values().index_select(0, self.slot)
 
     def _csr(self, values: Tensor) -> Tensor:
-        _use_up_torchs_warnings()
-        return torch.sparse_csr_tensor(
-            self.ptr, self.sorted_col, values, (self.rows, self.columns), check_invariants=False
-        )
+        with _quietly():
+            return torch.sparse_csr_tensor(
+                self.ptr, self.sorted_col, values, (self.rows, self.columns), check_invariants=False
+            )

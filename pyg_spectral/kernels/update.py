@@ -39,7 +39,7 @@ class Update(NamedTuple):
             product = torch.add(product, self.term, out=out)
         return product if out is None or product is out else out.copy_(product)
 
-    def harvest(self, out: Tensor) -> Tensor:
+    def accumulate(self, out: Tensor) -> Tensor:
         """Accumulate and take the dot product, for a kernel that does not do so as it goes."""
         if self.total is not None and self.share is not None:
             self.total.addcmul_(out, self.share)

@@ -3,9 +3,9 @@
 import torch
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.to_hetero_transformer import key2str
-from torch_geometric.typing import EdgeType
+from torch_geometric.typing import EDGE_TYPE_STR_SPLIT, EdgeType
 
-from pyg_spectral.nn.approximation import Approximating
+from pyg_spectral.nn.base.approximation import Approximating
 
 
 def required_hops(model: torch.nn.Module) -> int:
@@ -32,6 +32,14 @@ def named_relations(model: torch.nn.Module, relations: list[EdgeType]) -> list[E
     return [relation for relation in relations if {relation, key2str(relation)} & keys]
 
 
+def _has_relations_as_keys(table: torch.nn.ModuleDict) -> bool:
+    """`HeteroConv` keeps an edge type as a tuple, and `to_hetero` as PyG's string for it."""
+    keys = table.keys()
+    return all(
+        len(key if isinstance(key, tuple) else key.split(EDGE_TYPE_STR_SPLIT)) >= 3 for key in keys
+    )
+
+
 def _hops(module: torch.nn.Module, path: str) -> int:
     # Unlike `named_children`, this lists a module as often as it occurs.
     children = [
@@ -40,9 +48,7 @@ def _hops(module: torch.nn.Module, path: str) -> int:
         if item[0] and "." not in item[0]
     ]
     within = [_hops(child, f"{path}.{name}".lstrip(".")) for name, child in children]
-    if isinstance(module, torch.nn.ModuleDict) and all(
-        name.count("__") >= 2 for name, _ in children
-    ):
+    if isinstance(module, torch.nn.ModuleDict) and _has_relations_as_keys(module):
         return max(within, default=0)
     if not isinstance(module, MessagePassing):
         return sum(within)

@@ -1,5 +1,6 @@
 """What the layers that take edges share: from a graph to an operator, and on to `apply`."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,30 +10,24 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
-from pyg_spectral._compat import explainer_masks, has_fused_hooks
+from pyg_spectral._torch.devices import working_dtype
+from pyg_spectral._torch.modes import Mode, read_mode
+from pyg_spectral._torch.pyg import explainer_masks
 from pyg_spectral.evaluate.apply import Weight, apply, finish
 from pyg_spectral.evaluate.expansion import Expansion
-from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.graph.formats import coalesced, is_sparse_graph, matrix_like, sample_mark
+from pyg_spectral.graph.formats import coalesced, is_sparse_graph, matrix_like
 from pyg_spectral.graph.graph import Graph
-from pyg_spectral.graph.mass import refuse_mass
+from pyg_spectral.graph.laplacians.adjacency import Adjacency
+from pyg_spectral.graph.laplacians.spec import Spec
 from pyg_spectral.graph.matrix import Adjust, GraphMatrix
-from pyg_spectral.graph.prepare import (
-    GraphLike,
-    checked_edges,
-    prepare,
-    sampled_degrees,
-    with_full_degree,
-)
-from pyg_spectral.graph.sampled_index import Mark
-from pyg_spectral.graph.specs import Adjacency, Spec
+from pyg_spectral.graph.prepare import GraphLike, prepare
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.nn import strict
-from pyg_spectral.nn.base import OptInt, SpectralLayer
+from pyg_spectral.nn.base import strict
+from pyg_spectral.nn.base.layer import OptInt, Path, SpectralLayer
 from pyg_spectral.operators.base import Operator
-from pyg_spectral.operators.complex import for_features
+from pyg_spectral.operators.complex import ComplexOperator
 from pyg_spectral.operators.messages import MessageOperator
-from pyg_spectral.operators.sharded import ShardedOperator, Shards
+from pyg_spectral.operators.sharded import ShardedOperator
 from pyg_spectral.operators.sparse import SparseOperator
 
 
@@ -41,18 +36,14 @@ class PolynomialLayer(SpectralLayer):
 
     _weight_argument = "edge_weight"  # the name under which `message` takes the entries
     cached = False
-    _shards: Shards | None = None  # during a call on a DTensor
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         x = args[0] if args else kwargs.get("x", kwargs.get("y"))
         if type(x) is not Tensor and isinstance(x, Tensor) and hasattr(x, "device_mesh"):
-            from pyg_spectral.nn.sharding import sharded_call  # DTensor takes long to import
+            from pyg_spectral.nn.base.sharding import sharded_call  # DTensor takes long to import
 
             return sharded_call(self, x, args, kwargs)
         return super().__call__(*args, **kwargs)
-
-    def _num_nodes(self, x: Tensor) -> int:
-        return x.shape[self.node_dim] if self._shards is None else sum(self._shards.rows)
 
     def spec(self) -> Spec:
         """Which matrix the layer makes of a graph."""
@@ -67,37 +58,44 @@ class PolynomialLayer(SpectralLayer):
         spec: Spec | None = None,
         sizes: tuple[int, int] | None = None,
         given_as: GraphLike | None = None,
-        **sent: Any,
+        mode: Mode | None = None,
+        send: Callable[..., Tensor] | None = None,
     ) -> Operator:
         """That matrix: on a kernel, or through `propagate` if something needs the messages.
 
         `spec` replaces the layer's own, and `sizes` are those of a bipartite graph. If the layer
-        has made `graph` of the caller's graph, that one is `given_as`.
+        has made `graph` of the caller's graph, that one is `given_as`. `send` replaces `_send`.
         """
         if isinstance(graph, (Tensor, Graph)) and graph.device != x.device:
             raise ValueError(
                 f"'x' is on {x.device}, but the graph is on {graph.device}. Move one of them."
             )
-        dim, reverse, spec = self.node_dim, self.flow == "target_to_source", spec or self.spec()
-        if isinstance(graph, Graph):
-            if graph._mass is not None and not spec.takes_mass:
-                refuse_mass(type(self).__name__)
-            if graph._reach is not None:
-                graph._reach.check(getattr(self, "num_hops", None), type(self).__name__)
-        num_nodes = self._num_nodes(x) if sizes is None else torch.sym_max(*sizes)
-        mark = sample_mark(graph)
-        graph = graph if self.aggr in ("add", "sum") else coalesced(graph)
-        if not self._fuses():
-            edges = checked_edges(graph, edge_weight, num_nodes, reverse, sizes)
-            matrix = self._on_sample(GraphMatrix(edges, spec, reverse, sizes, adjust=adjust), mark)
-            whole = self._to_send_whole(graph if given_as is None else given_as)
-            send = partial(self._send, whole=whole, **sent)
-            return self._suited(MessageOperator(matrix, dim, send), x)
-        matrix = prepare(graph, edge_weight, num_nodes, spec, reverse, sizes, self.cached)
-        matrix = self._on_sample(matrix, mark).adjusted(adjust)
-        if has_fused_hooks(self):
-            return self._suited(MessageOperator(matrix, dim, self._hooked_hop), x)
-        return self._suited(SparseOperator(matrix, dim), x)
+        mode, reverse = mode or read_mode(x), self.flow == "target_to_source"
+        dim, spec, path = self.node_dim, spec or self.spec(), self._path(mode)
+        if sizes is not None:
+            num_nodes = torch.sym_max(*sizes)
+        else:
+            num_nodes = x.shape[dim] if mode.shards is None else sum(mode.shards.rows)
+        # A mean or maximum has to count the repeats in a COO matrix as one entry.
+        edges = (
+            graph
+            if self.aggr in ("add", "sum") or not getattr(graph, "is_sparse", False)
+            else coalesced(graph)
+        )
+        fuses = path is not Path.MESSAGES
+        matrix = prepare(edges, edge_weight, num_nodes, spec, reverse, sizes, mode, self, fuses)
+        matrix = matrix if adjust is None else matrix.adjusted(adjust)
+        if path is Path.FUSED:
+            operator: Operator = SparseOperator(matrix, dim, mode)
+        elif path is Path.HOOKED:
+            operator = MessageOperator(matrix, dim, mode, partial(self._hooked_hop, mode))
+        else:
+            whole = self._to_send_whole(edges if given_as is None else given_as)
+            operator = MessageOperator(
+                matrix, dim, mode, partial(send or self._send, whole=whole, known={})
+            )
+        is_ordinary = mode.shards is None and not (x.is_complex() or spec.is_complex)
+        return operator if is_ordinary else _wrapped(operator, x)
 
     def _to_send_whole(self, graph: GraphLike) -> GraphLike | None:
         """The graph, if `propagate` has to get its format to run the methods that PyG's would."""
@@ -106,18 +104,6 @@ class PolynomialLayer(SpectralLayer):
             return None
         is_fusable = self.SUPPORTS_FUSED_EDGE_INDEX and isinstance(graph, EdgeIndex)
         return graph if is_fusable or is_sparse_graph(graph) else None
-
-    def _suited(self, operator: Operator, x: Tensor) -> Operator:
-        operator = for_features(operator, x)
-        return operator if self._shards is None else ShardedOperator(operator, self._shards)
-
-    def _on_sample(self, matrix: GraphMatrix, mark: Mark | None) -> GraphMatrix:
-        """The matrix with the true degrees, if its edges come from a converted loader."""
-        if mark is None:
-            return matrix
-        user = getattr(self, "num_hops", None), type(self).__name__
-        table = sampled_degrees(mark, matrix.edges, matrix.spec, matrix.reverse, *user)
-        return matrix if table is None else with_full_degree(matrix, table)
 
     def convolve(
         self,
@@ -128,18 +114,23 @@ class PolynomialLayer(SpectralLayer):
         bias: OptTensor = None,
     ) -> Tensor:
         """`apply`, which hooks on `message_and_aggregate` see as a whole and not hop by hop."""
-        if operator.linear or not self._fuses():
+        if operator.reorderable or self._path(operator.mode) is Path.MESSAGES:
             return apply(operator, expansion, x, weight, bias)
-        unhooked = self._suited(SparseOperator(operator.source, self.node_dim), x)
+        unhooked = _wrapped(SparseOperator(operator.matrix, self.node_dim, operator.mode), x)
         whole = partial(apply, unhooked, expansion, weight=weight)
         return finish(self._fused(whole, x), bias, x.dtype)
 
-    def _hooked_hop(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
-        operator = for_features(SparseOperator(matrix, self.node_dim), x)
+    def _hooked_hop(self, mode: Mode, matrix: GraphMatrix, x: Tensor) -> Tensor:
+        # A ShardedOperator around this hop has exchanged the features already.
+        operator = _wrapped(SparseOperator(matrix, self.node_dim, mode._replace(shards=None)), x)
         return self._fused(partial(operator.step, update=Update()), x)
 
-    def _send(self, matrix: GraphMatrix, x: Tensor, whole: Any) -> Tensor:
-        edge_index, weight = matrix.messages(working_dtype(x.dtype))
+    def _send(self, matrix: GraphMatrix, x: Tensor, whole: Any, known: dict[Any, Any]) -> Tensor:
+        """One hop through `propagate`. The hops of a call share their weights through `known`."""
+        dtype = working_dtype(x.dtype)
+        if known.get("matrix") is not matrix or known["dtype"] != dtype:
+            known.update(matrix=matrix, dtype=dtype, messages=matrix.messages(dtype))
+        edge_index, weight = known["messages"]
         if whole is not None:
             adj_t = matrix_like(whole, edge_index, weight, matrix.shape)
             return self.propagate(adj_t, x=x, **{self._weight_argument: None})
@@ -178,3 +169,10 @@ class PolynomialLayer(SpectralLayer):
         diagonal = 1 - scatter(hidden, target[is_loop], dim_size=dim_size, reduce="mean")
         sent = [mask[~is_loop]] * (1 + self.spec().is_complex)  # such an edge sends both ways
         return self._along_nodes(torch.cat([*sent, diagonal]), inputs) * inputs
+
+
+def _wrapped(operator: Operator, x: Tensor) -> Operator:
+    """The operator within those that complex numbers and sharded features need."""
+    if x.is_complex() or operator.matrix.spec.is_complex:
+        operator = ComplexOperator(operator)
+    return operator if operator.mode.shards is None else ShardedOperator(operator)

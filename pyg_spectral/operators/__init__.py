@@ -1,1 +1,1 @@
-"""A matrix as the evaluator sees it, with its derivatives and compiler registration."""
+"""A matrix as the evaluator sees it: something that takes steps along the nodes of a tensor."""

@@ -1,95 +1,64 @@
 """What the evaluator may ask of a matrix."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.modes import Mode
+from pyg_spectral.graph.laplacians.bounds import Number
+from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.product import Product
-
-Number = float | Tensor  # a tensor where its value may not be known yet
+from pyg_spectral.products.sparse import Product
 
 
-class Bounds(NamedTuple):
-    """The eigenvalues' real parts lie in `[low, high]`, and no imaginary part is wider."""
+class OnKernel(NamedTuple):
+    """A matrix with constant values, for a recurrence that runs outside autograd."""
 
-    low: Number
-    high: Number
-    diagonal: Number  # the largest entry there, which a real spectrum reaches
+    product: Product
+    # Calls a function on features as the product takes them, real and with their nodes first, and
+    # returns its result in the form in which they came.
+    with_features: Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 
-class Source(Protocol):
-    """Where an operator's entries come from, and what they show of its spectrum.
+class Operator:
+    """A graph's matrix during one call. It acts along the `node_dim` of a tensor, in its type.
 
-    Nothing is computed until it is asked for.
+    Whatever is worth keeping between calls is in the `matrix`.
     """
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Rows and columns. They differ on a bipartite graph, which allows one step only."""
+    __slots__ = "matrix", "node_dim", "mode"
+    # Whether steps may be reordered with linear maps or merged, since nobody sees single ones.
+    reorderable = True
+    # Whether the features have a row for every node, so that a step needs no other process.
+    holds_all_nodes = True
 
-    @property
-    def is_complex(self) -> bool:
-        """If so, its `product` is the real form, with two rows for each node."""
-
-    def affine(self, scale: Number, shift: float) -> Self: ...
-
-    def product(self, dtype: torch.dtype) -> Product:
-        """The matrix on a kernel."""
-
-    def messages(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The matrix as an `edge_index` and its weights."""
-
-    def is_fixed(self) -> bool:
-        """Whether a product's handle owns this source, which can then be read at run time."""
-
-    def bounds(self) -> Bounds: ...
-
-    def skew(self) -> Number:
-        """The condition number of real eigenvectors: 1 if symmetric, and infinite if unknown."""
-
-    def growth(self, steps: int) -> Number:
-        """What `T_steps` does to a signal's length: at most `skew`, on a spectrum in [-1, 1]."""
-
-    def probe(self, columns: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """A scrambled signal in float64, and a way to multiply it that no hook sees."""
-
-
-class Fixed(NamedTuple):
-    product: Product
-    # Calls a function on features as that matrix takes them: real, and with their rows first.
-    on_kernel: Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
-
-
-class Operator(Protocol):
-    """A matrix that acts along the `node_dim` of a tensor, in that tensor's type."""
-
-    @property
-    def node_dim(self) -> int: ...
-
-    @property
-    def source(self) -> Source:
-        """What is known of the entries and the spectrum."""
-
-    @property
-    def linear(self) -> bool:
-        """Whether steps may be reordered and merged, since nobody sees or changes single ones."""
+    def __init__(self, matrix: GraphMatrix, node_dim: int, mode: Mode) -> None:
+        self.matrix, self.node_dim, self.mode = matrix, node_dim, mode
 
     def step(self, x: Tensor, update: Update) -> Tensor:
         """One step of a recurrence, which autograd follows."""
+        raise NotImplementedError
 
     def affine(self, scale: Number, shift: float) -> "Operator":
-        """`scale·M + shift·I`."""
+        """An operator of the same kind, for `scale·M + shift·I`."""
+        raise NotImplementedError
 
-    def fixed(self, dtype: torch.dtype) -> Fixed | None:
-        """The matrix on a kernel, if a whole recurrence may run there unseen by autograd."""
+    def on_kernel(self, dtype: torch.dtype) -> OnKernel | None:
+        """`None` if autograd or a layer has to see each step."""
+        return None
 
+    def by_columns(
+        self, run: Callable[["Operator", Tensor], Tensor], x: Tensor, inputs: int, outputs: int
+    ) -> Tensor:
+        """Call `run` with an operator that holds all nodes, and with the features for that one.
 
-class Wrapper:
-    """What an operator takes over from another that it wraps."""
+        `run` has to treat channels independently. The last axis of its argument is `inputs` groups
+        of channels, side by side, and that of its result is `outputs` groups.
+        """
+        return run(self, x)
 
-    def __init__(self, inner: Operator) -> None:
-        self.inner, self.source = inner, inner.source
-        self.node_dim, self.linear = inner.node_dim, inner.linear
+    def own_channels(self, values: Tensor) -> Tensor:
+        """Of one value for each channel, those for the channels that `by_columns` passes on."""
+        return values

@@ -1,77 +1,49 @@
-"""Complex features and complex matrices, on real kernels."""
+"""The operator for complex features or a complex matrix, on real kernels."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Fixed, Number, Operator, Wrapper
+from pyg_spectral.operators.base import OnKernel, Operator
+from pyg_spectral.products.complex import on_columns, split
 
 
-def split(x: Tensor, dim: int) -> Tensor:
-    """The real and the imaginary part, along a new axis."""
-    parts = (
-        torch.view_as_real(x.resolve_conj()).unbind(-1)
-        if x.is_complex()
-        else (x, torch.zeros_like(x))
-    )
-    return torch.stack(parts, dim)
+class ComplexOperator(Operator):
+    """It wraps another operator, whose kernel takes real numbers only."""
 
-
-def as_columns(x: Tensor) -> Tensor:
-    """Twice the columns, each real part beside its imaginary one."""
-    return torch.view_as_real(x.resolve_conj()).flatten(-2)
-
-
-def on_columns(run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A real map that treats all columns alike, of features that may be complex."""
-    if not x.is_complex():
-        return run(x)
-    return torch.view_as_complex(
-        torch.unflatten(run(as_columns(x)), -1, (x.size(-1), 2)).contiguous()
-    )
-
-
-def real_form(index: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """A complex matrix as a real one, whose rows `2i` and `2i + 1` are the parts of node `i`."""
-    source, target = 2 * index.long()
-    real, imaginary = torch.view_as_real(values).unbind(-1)
-    columns, rows = [source, source + 1] * 2, [target, target, target + 1, target + 1]
-    index = torch.stack([torch.stack(ends, dim=1).flatten() for ends in (columns, rows)])
-    return index, torch.stack([real, -imaginary, imaginary, real], dim=1).flatten()
-
-
-class ComplexOperator(Wrapper):
-    """Another operator, for when its matrix or the features are complex."""
+    def __init__(self, inner: Operator) -> None:
+        super().__init__(inner.matrix, inner.node_dim, inner.mode)
+        self.inner, self.reorderable = inner, inner.reorderable
 
     def step(self, x: Tensor, update: Update) -> Tensor:
-        if not self.source.is_complex:
+        if not self.matrix.spec.is_complex:  # A real matrix acts on both parts alike.
             product = on_columns(lambda columns: self.inner.step(columns, Update()), x)
-        elif self.linear:
-            product = self.on_kernel(lambda parts: self.source.product(parts.dtype) @ parts, x)
-        else:
+        elif self.reorderable:  # The kernel has the matrix in its real form.
+            product = self._with_parts(self._real_product, x)
+        else:  # Messages may be complex.
             product = self.inner.step(x, Update())
         return update.finish(product, x)
 
     def affine(self, scale: Number, shift: float) -> "ComplexOperator":
         return ComplexOperator(self.inner.affine(scale, shift))
 
-    def fixed(self, dtype: torch.dtype) -> Fixed | None:
-        inner = self.inner.fixed(dtype)
-        return None if inner is None else Fixed(inner.product, self.on_kernel)
+    def on_kernel(self, dtype: torch.dtype) -> OnKernel | None:
+        inner = self.inner.on_kernel(dtype)
+        return None if inner is None else OnKernel(inner.product, self._with_parts)
 
-    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def _real_product(self, parts: Tensor) -> Tensor:
+        return self.matrix.product(parts.dtype).step(parts, Update(), self.mode)
+
+    def _with_parts(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`run` on `[nodes, 2, ...]`, or for a complex matrix on `[2 · nodes, ...]`."""
         parts = split(x.movedim(self.node_dim, 0), 1)
-        out = (
-            torch.unflatten(run(parts.flatten(0, 1)), 0, parts.shape[:2])
-            if self.source.is_complex
-            else run(parts)
-        )
+        if self.matrix.spec.is_complex:
+            out = torch.unflatten(run(parts.flatten(0, 1)), 0, parts.shape[:2])
+        else:
+            out = run(parts)
         out = torch.complex(*out.unbind(1))
-        # A view takes no bias in place.
+        # Even a `movedim` that moves nothing gives a view, to which no bias is added in place.
         return out if out.dim() == 2 else out.movedim(0, self.node_dim)
-
-
-def for_features(operator: Operator, x: Tensor) -> Operator:
-    return ComplexOperator(operator) if x.is_complex() or operator.source.is_complex else operator

@@ -12,8 +12,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Number, Operator, Wrapper
+from pyg_spectral.operators.base import Operator
 
 
 class Shards(NamedTuple):
@@ -39,7 +40,7 @@ class Shards(NamedTuple):
         return flat.view(sum(self.rows), *shape)
 
     def to_rows(self, x: Tensor, width: int) -> Tensor:
-        """The way back."""
+        """From `[nodes, ..., own columns]` to `[own nodes, ..., width]`."""
         shapes = [(self.rows[self.rank], *x.shape[1:-1], own) for own in self.widths(width)]
         sent, received = [n * x.shape[1:].numel() for n in self.rows], list(map(math.prod, shapes))
         parts = _Exchange.apply(x.flatten(), sent, received, self.group).split(received)
@@ -47,7 +48,7 @@ class Shards(NamedTuple):
 
 
 class _Exchange(torch.autograd.Function):
-    """`DTensor.redistribute` would gather everything on gloo."""
+    """An all-to-all exchange under autograd. On gloo, `DTensor.redistribute` gathers everything."""
 
     @staticmethod
     def forward(ctx: Any, flat: Tensor, sent: list[int], received: list[int], group: Any) -> Tensor:
@@ -60,29 +61,30 @@ class _Exchange(torch.autograd.Function):
         return _Exchange.apply(grad.resolve_conj(), *ctx.back), None, None, None
 
 
-class ShardedOperator(Wrapper):
-    """Another operator, on one rank's rows."""
+class ShardedOperator(Operator):
+    """It wraps an operator on all nodes, for features that are one rank's rows."""
 
-    def __init__(self, inner: Operator, shards: Shards) -> None:
-        super().__init__(inner)
-        self.shards = shards
+    holds_all_nodes = False
+
+    def __init__(self, inner: Operator) -> None:
+        super().__init__(inner.matrix, inner.node_dim, inner.mode)
+        self.inner, self.reorderable, self.shards = inner, inner.reorderable, inner.mode.shards
 
     def step(self, x: Tensor, update: Update) -> Tensor:
-        return update.finish(self.by_columns(lambda own: self.inner.step(own, Update()), x), x)
+        product = self.by_columns(lambda inner, own: inner.step(own, Update()), x, 1, 1)
+        return update.finish(product, x)
 
     def affine(self, scale: Number, shift: float) -> "ShardedOperator":
-        return ShardedOperator(self.inner.affine(scale, shift), self.shards)
-
-    def fixed(self, dtype: torch.dtype) -> None:
-        return None
+        return ShardedOperator(self.inner.affine(scale, shift))
 
     def by_columns(
-        self, run: Callable[[Tensor], Tensor], x: Tensor, inputs: int = 1, outputs: int = 1
+        self, run: Callable[[Operator, Tensor], Tensor], x: Tensor, inputs: int, outputs: int
     ) -> Tensor:
-        """`run` on all nodes and this rank's channels, of each of so many inputs and outputs."""
         dim, width = self.node_dim, x.size(-1) // inputs
         x = self.shards.to_columns(x.movedim(dim, 0).unflatten(-1, (inputs, width)))
-        out = (
-            run(x.flatten(-2).movedim(0, dim)).movedim(dim, 0).unflatten(-1, (outputs, x.size(-1)))
-        )
+        out = run(self.inner, x.flatten(-2).movedim(0, dim))
+        out = out.movedim(dim, 0).unflatten(-1, (outputs, x.size(-1)))
         return self.shards.to_rows(out.resolve_conj(), width).flatten(-2).movedim(0, dim)
+
+    def own_channels(self, values: Tensor) -> Tensor:
+        return values if values.size(-1) == 1 else self.shards.own_columns(values)

@@ -1,38 +1,36 @@
 """The operator that runs on a sparse kernel."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.operators.base import Fixed, Number, Source
+from pyg_spectral.operators.base import OnKernel, Operator
 
 
-class SparseOperator(NamedTuple):
-    source: Source
-    node_dim: int = 0
-    linear: bool = True
+class SparseOperator(Operator):
+    __slots__ = ()
 
     def step(self, x: Tensor, update: Update) -> Tensor:
-        product = self.source.product(x.dtype)
+        product, dim = self.matrix.product(x.dtype), self.node_dim
         if x.dim() == 2:
-            return product.step(x, update)
+            return product.step(x, update, self.mode)
         a, b, c, previous, term, coefficient = update[:6]
-        previous, term = (t if t is None else t.movedim(self.node_dim, 0) for t in (previous, term))
+        previous, term = (t if t is None else t.movedim(dim, 0) for t in (previous, term))
         moved = Update(a, b, c, previous, term, coefficient)
-        return product.step(x.movedim(self.node_dim, 0), moved).movedim(0, self.node_dim)
+        return product.step(x.movedim(dim, 0), moved, self.mode).movedim(0, dim)
 
     def affine(self, scale: Number, shift: float) -> "SparseOperator":
-        source = self.source.affine(scale, shift)
-        return self if source is self.source else SparseOperator(source, self.node_dim)
+        return SparseOperator(self.matrix.affine(scale, shift), self.node_dim, self.mode)
 
-    def fixed(self, dtype: torch.dtype) -> Fixed | None:
-        product = self.source.product(dtype)
-        return Fixed(product, self.on_kernel) if product.values is None else None
+    def on_kernel(self, dtype: torch.dtype) -> OnKernel | None:
+        product = self.matrix.product(dtype)
+        needs_gradient = product.values is not None
+        return None if needs_gradient else OnKernel(product, self._with_nodes_first)
 
-    def on_kernel(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def _with_nodes_first(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         if x.dim() == 2:
             return run(x)
         return run(x.movedim(self.node_dim, 0).contiguous()).movedim(0, self.node_dim)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_spectral._torch.devices import working_dtype
 from pyg_spectral.graph.checks import check_weight_shape, check_weight_values
-from pyg_spectral.graph.edges import DIRECTED, Edges
-from pyg_spectral.graph.entries import working_dtype
-from pyg_spectral.graph.full_degree import loader_table
-from pyg_spectral.graph.sample import Reach, Sample
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.samples.full_degree import loader_table
+from pyg_spectral.graph.samples.sample import Reach, Sample
+from pyg_spectral.kernels.degree_table import DIRECTED
 from pyg_spectral.sampling.reach import BIDIRECTIONAL, reaches_of
 from pyg_spectral.sampling.relations import (
     NEIGHBOUR_LOADERS,

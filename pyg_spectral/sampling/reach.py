@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric import loader as pyg
 from torch_geometric.utils import coalesce, sort_edge_index
 
-from pyg_spectral.graph.sample import Reach
+from pyg_spectral.graph.samples.sample import Reach
 from pyg_spectral.sampling.relations import (
     NEIGHBOUR_LOADERS,
     Key,

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_geometric import typing as pyg_typing
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from pyg_spectral._compat import overrides_sampling
+from pyg_spectral._torch.pyg import overrides_sampling
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.sampling.relations import columns_of, fan_outs_of
 

@@ -11,14 +11,15 @@ from tqdm.auto import tqdm
 
 from pyg_spectral.evaluate.recurrence import chebyshev, terms
 from pyg_spectral.evaluate.sweeps import recycling_step
+from pyg_spectral.graph import spectrum
 from pyg_spectral.graph.checks import check_count, check_options
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import read_features, require_real
 from pyg_spectral.graph.fingerprint import fingerprints
-from pyg_spectral.graph.full_degree import is_sample
+from pyg_spectral.graph.laplacians.laplacian import Laplacian
 from pyg_spectral.graph.matrix import GraphMatrix
 from pyg_spectral.graph.reuse import pattern_of
-from pyg_spectral.graph.specs import Laplacian
+from pyg_spectral.graph.samples.full_degree import is_sample
 from pyg_spectral.graph.symmetry import ROUNDING, check_symmetric
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.memory import require_memory
@@ -153,8 +154,8 @@ class AddChebyshevTerms(GraphTransform):
     def _matrix(self, edges: Edges, dtype: torch.dtype) -> Matrix:
         check_symmetric(edges, "AddChebyshevTerms")
         laplacian = GraphMatrix(edges, Laplacian(self.normalization, self.self_loops))
-        if not laplacian.within_limit():
-            low, high, _ = laplacian.bounds()
+        if not spectrum.is_within_limit(laplacian):
+            low, high, _ = spectrum.bounds(laplacian)
             if low < 0 or high > 2 * (1 + ROUNDING):
                 raise ValueError(
                     "The terms live on [0, 2], which this Laplacian's spectrum may leave. Use "

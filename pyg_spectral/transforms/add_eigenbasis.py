@@ -3,8 +3,8 @@
 from torch_geometric.data import Data
 
 from pyg_spectral.fourier.basis import basis_spec, compute
-from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.fourier.storage import Stored
+from pyg_spectral.solvers.eigenspaces import Quota
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 
 

@@ -2,7 +2,7 @@
 
 from torch_geometric.data import Data
 
-from pyg_spectral.graph.full_degree import DEGREE_ATTR, full_degree_table, is_sample
+from pyg_spectral.graph.samples.full_degree import DEGREE_ATTR, full_degree_table, is_sample
 from pyg_spectral.graph.symmetry import check_symmetric
 from pyg_spectral.transforms.base import GraphTransform, stored_dtype
 

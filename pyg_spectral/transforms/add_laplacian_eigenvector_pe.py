@@ -7,14 +7,14 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms.add_positional_encoding import add_node_attr
 from torch_geometric.utils import scatter
 
+from pyg_spectral._torch.devices import working_dtype
 from pyg_spectral.fourier.basis import Eigenbasis, compute
-from pyg_spectral.fourier.eigenspaces import Quota
 from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.entries import working_dtype
+from pyg_spectral.graph.laplacians.laplacian import Laplacian
 from pyg_spectral.graph.normalize import result_dtype
-from pyg_spectral.graph.specs import Laplacian
 from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.solvers.eigenspaces import Quota
 from pyg_spectral.transforms.base import GraphTransform
 from pyg_spectral.transforms.batches import for_each_graph, rebatched
 

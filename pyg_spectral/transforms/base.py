@@ -6,7 +6,7 @@ from torch_geometric.transforms import BaseTransform
 
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.formats import graph_of_data
-from pyg_spectral.graph.mass import with_stored_mass
+from pyg_spectral.graph.laplacians.mass import with_stored_mass
 from pyg_spectral.graph.prepare import checked_edges
 
 

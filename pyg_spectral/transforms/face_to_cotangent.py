@@ -4,11 +4,11 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import get_mesh_laplacian, remove_self_loops
 
+from pyg_spectral._torch.devices import to_float64, working_dtype
 from pyg_spectral.graph.checks import outside
-from pyg_spectral.graph.entries import sum_at, working_dtype
+from pyg_spectral.graph.entries import sum_at
 from pyg_spectral.graph.features import checked_tensor
-from pyg_spectral.graph.mass import MASS_ATTR
-from pyg_spectral.kernels.devices import exact
+from pyg_spectral.graph.laplacians.mass import MASS_ATTR
 from pyg_spectral.transforms.base import GraphTransform
 
 
@@ -50,7 +50,7 @@ class FaceToCotangent(GraphTransform):
             )
         if face.is_floating_point() or outside(face, len(pos)).any():
             raise ValueError(f"'data.face' must hold integers from 0 to {len(pos) - 1}.")
-        points = torch.nn.functional.pad(exact(pos), (0, 3 - pos.size(1)))
+        points = torch.nn.functional.pad(to_float64(pos), (0, 3 - pos.size(1)))
         face = face.long().to(points.device)
         sides = points[face] - points[face.roll(1, 0)]
         areas = torch.linalg.cross(sides[0], sides[1]).norm(dim=-1) / 2

@@ -6,13 +6,15 @@ import scipy.sparse
 import torch
 from torch_geometric.data import Data
 
-from pyg_spectral.fourier.components import nonzero_entries
-from pyg_spectral.fourier.largest import directed_radius, symmetric_radius
+from pyg_spectral._torch.devices import working_dtype
 from pyg_spectral.graph.checks import check_options
 from pyg_spectral.graph.edges import Edges
-from pyg_spectral.graph.entries import sum_at, working_dtype
-from pyg_spectral.graph.specs import Laplacian, SenderLaplacian
+from pyg_spectral.graph.entries import sum_at
+from pyg_spectral.graph.laplacians.laplacian import Laplacian
+from pyg_spectral.graph.laplacians.sender import SenderLaplacian
 from pyg_spectral.graph.symmetry import ROUNDING, is_uneven, unbalanced
+from pyg_spectral.solvers.components import nonzero_entries
+from pyg_spectral.solvers.largest import directed_radius, symmetric_radius
 from pyg_spectral.transforms.base import GraphTransform
 
 _FLOAT32_ROOM = 1 + 2e-7  # a loader rounds the value to float32, which must not lower it

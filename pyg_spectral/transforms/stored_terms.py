@@ -25,7 +25,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_spectral._compat import COPY_OPERATOR, no_torch_function, wrapper_tensor
+from pyg_spectral._torch.tensors import COPY_OPERATOR, no_torch_function, wrapper_tensor
 
 FORMAT = 1
 _HEADER_BYTES = 4096

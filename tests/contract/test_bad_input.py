@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pyg_spectral import Graph, nn
-from pyg_spectral.nn.neighbour_layer import NeighbourLayer
+from pyg_spectral.nn.base.neighbour_layer import NeighbourLayer
 
 from cases import assert_close, both_paths, every_edge_layer, every_layer, skip_device_assertion
 from graphs import PATH, here

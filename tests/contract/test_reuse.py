@@ -146,10 +146,9 @@ def test_memory_is_flat_over_ten_thousand_graphs():
             model(x, torch.randint(50, (2, 400))).sum().backward()
         return process.memory_info().rss
 
-    before, known = resident_after(500), len(reuse._known)
+    before = resident_after(500)
     # Keeping each graph would add over 100 MB.
     assert resident_after(10_000) - before < 10e6
-    assert len(reuse._known) <= known
 
 
 def test_a_new_lambda_max_at_each_call_does_not_pile_up():
@@ -157,7 +156,7 @@ def test_a_new_lambda_max_at_each_call_does_not_pile_up():
     for step in range(40):
         layer(sample.features(), sample.edge_index, lambda_max=2 + step / 100)
     prepared = reuse.find(sample.edge_index, None, (7, 7), sample.edge_index, None)
-    assert 0 < len(prepared._kept) <= 16
+    assert [0 < len(matrix.kept) <= 16 for matrix in prepared.kept.values()] == [True]
 
 
 @every_case

@@ -13,9 +13,9 @@ from torch_geometric.utils import get_laplacian, to_dense_adj, to_undirected
 
 from benchmarks import zoo
 from pyg_spectral import Eigenbasis, filters, normalize
-from pyg_spectral.fourier import amplifier, iteration, solve
-from pyg_spectral.fourier.components import kernel_matrix
-from pyg_spectral.fourier.eigenspaces import eigenspaces
+from pyg_spectral.solvers import amplifier, iteration, solve
+from pyg_spectral.solvers.components import kernel_matrix
+from pyg_spectral.solvers.eigenspaces import eigenspaces
 
 import oracle
 from cases import assert_close

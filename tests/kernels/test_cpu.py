@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import lru_cache
 from unittest.mock import Mock
 
 import numba
@@ -19,11 +20,19 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.data import DataLoader
 
 from pyg_spectral import filters
-from pyg_spectral.graph.prepare import prepare
-from pyg_spectral.graph.specs import Adjacency, Laplacian, SenderLaplacian, compiled_values
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.laplacians.adjacency import Adjacency
+from pyg_spectral.graph.laplacians.compiled import compiled_matrix
+from pyg_spectral.graph.laplacians.laplacian import Laplacian
+from pyg_spectral.graph.laplacians.neighbours import Neighbours
+from pyg_spectral.graph.laplacians.sender import SenderLaplacian
+from pyg_spectral.graph.matrix import GraphMatrix
+from pyg_spectral.graph.reuse import pattern_of
+from pyg_spectral.graph.samples.full_degree import loader_table
 from pyg_spectral.kernels import dense
 from pyg_spectral.kernels.cpu import jobs, launch, products
 from pyg_spectral.kernels.cpu.graphs import starts_with
+from pyg_spectral.kernels.cpu.recipe import GIVEN_LOOPS
 from pyg_spectral.kernels.matrix import Matrix, Pattern
 from pyg_spectral.kernels.update import Update
 from pyg_spectral.nn import FilterProp, GCNConv
@@ -101,30 +110,38 @@ def test_results_repeat_on_any_number_of_threads():
     torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
 
 
-@settings(max_examples=300)
-@given(
-    samples(),
-    st.sampled_from([Adjacency, Laplacian, SenderLaplacian]),
-    st.sampled_from(["sym", "rw", None]),
-    st.sampled_from([1.0, 2.5, 0.0, None]),
-    st.booleans(),
-    st.sampled_from([0.0, 0.6]),
-    st.sampled_from([0.0, 2.0]),
+LOOPS, NORMS = st.sampled_from([1.0, 2.5, 0.0, None]), st.sampled_from(["sym", "rw", None])
+SPECS = st.one_of(
+    st.builds(Adjacency, NORMS, LOOPS, st.sampled_from(GIVEN_LOOPS)),
+    st.builds(Laplacian, NORMS, LOOPS),
+    st.builds(SenderLaplacian, NORMS, LOOPS),
+    st.builds(Neighbours, st.booleans()),
 )
-def test_the_compiled_normalisation_is_the_definition(
-    sample, kind, norm, loops, reverse, lower, shift
-):
+
+
+@settings(max_examples=600)
+@given(samples(), SPECS, st.booleans(), st.sampled_from([0.0, 0.6]), st.data())
+def test_the_compiled_pass_is_the_definition(sample, spec, reverse, lower, data):
     weight = None if sample.edge_weight is None else sample.edge_weight - lower
-    matrix = prepare(sample.edge_index, weight, sample.n, kind(norm, loops), reverse)
-    matrix = matrix.affine(-0.5, shift)
-    options = reverse, matrix.as_given(), (-0.5, shift), torch.float64
-    found = compiled_values(matrix.spec, matrix.edges, *options)
+    edges, dtype = Edges(sample.edge_index, weight, sample.n), torch.float64
+    extra = data.draw(st.sampled_from(["nothing", "mass", "sample"]))
+    if extra == "mass" and spec.takes_mass:
+        edges = edges._replace(mass=torch.arange(sample.n).double() % 3)
+    elif extra == "sample" and not reverse:
+        kept = None if weight is None else weight[::2]
+        edges = Edges(sample.edge_index[:, ::2], kept, sample.n, loader_table(edges, dtype))
+    shift = data.draw(st.sampled_from([0.0, 2.0])) if spec.uses_degrees else 0.0
+    pattern = pattern_of(edges.edge_index, (sample.n, sample.n))
+    found = compiled_matrix(spec, edges, pattern, dtype, reverse, -0.5, shift)
     try:
-        expected = matrix.values(torch.float64)
+        values = GraphMatrix(edges, spec, reverse).affine(-0.5, shift).values(dtype)
     except ValueError:
         assert found is None
-    else:
-        assert torch.allclose(found, expected)
+        return
+    eye = torch.eye(sample.n, dtype=dtype)
+    for transposed in (False, True):
+        both = (m.step(eye, Update(), transposed) for m in (found, Matrix(pattern, values)))
+        assert_close(*both)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +157,8 @@ def test_the_compiled_normalisation_is_the_definition(
 def test_the_dense_loop_replaces_only_mkl_on_amd(processor, has_mkl, expected, monkeypatch):
     assert {"cpu_name", "architecture"} <= torch.cpu.get_capabilities().keys()
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor)
+    capability = "AVX512" if processor.get("avx512_f") else "AVX2"
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: has_mkl)
     assert runpy.run_path(dense.__file__)["is_tall"](torch.empty(10_000, 64), 64) == expected
 
@@ -212,7 +231,8 @@ def test_it_compiles_where_no_folder_is_writable(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr("os.makedirs", refuse)
-    monkeypatch.setattr(launch, "compiled", launch.compiled.__wrapped__)
+    monkeypatch.setattr(launch, "compiled", lru_cache(launch.compiled.__wrapped__))
+    monkeypatch.setattr(launch, "_address_of", launch._address_of.__wrapped__)
     assert starts_with(star(5), star(5)[:, :3])
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from pyg_spectral.kernels.cpu import inverse as pieces
-from pyg_spectral.kernels.cpu.inverse import Inverse, sparse_order
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.update import Update
+from pyg_spectral.solvers import inverse as pieces
+from pyg_spectral.solvers.inverse import Inverse, sparse_order
 
 from cases import assert_close
 

@@ -161,7 +161,7 @@ def test_offsets_past_two_to_the_31():
 
 def test_a_symmetric_matrix_is_kept_once():
     matrix = Matrix(Pattern(star(5), (6, 6)), torch.ones(10))
-    assert matrix.arranged(False) is matrix.arranged(True)
+    assert matrix.side(False) is matrix.side(True)
 
 
 @every_edge_layer
@@ -199,7 +199,9 @@ def test_products_and_memory_of_a_filter(monkeypatch, channels, members):
 def test_a_graph_reads_no_value_after_the_first_call(case, watched, monkeypatch):
     """On the kernel that a GPU runs. The profiler sees inside custom operators, as no mode does."""
     layer, sample = case.layer(), case.sample()
-    monkeypatch.setattr("pyg_spectral.nn.gin_conv.constant_number", lambda _: None)  # CPU only
+    monkeypatch.setattr(
+        "pyg_spectral.nn.conv.gin_conv.constant_number", lambda *_: None
+    )  # CPU only
     graph, x = Graph(*sample, kernel="sparse"), sample.features().requires_grad_()
     with Passing() if watched else nullcontext():
         layer(x, graph).sum().backward()

@@ -236,7 +236,7 @@ def test_label_propagation_of_classes(y, mask):
 def test_cached_features_are_reused_and_never_stale(name, monkeypatch):
     runs, real = [], apply.apply
     monkeypatch.setattr(
-        "pyg_spectral.nn.smoothing_layer.apply", lambda *a: runs.append(1) or real(*a)
+        "pyg_spectral.nn.base.smoothing_layer.apply", lambda *a: runs.append(1) or real(*a)
     )
     layer, plain = build(nn, name, cached=True), build(pyg, name)
     x, index = torch.randn(6000, 3).double(), PATH.clone()

@@ -135,6 +135,42 @@ def test_weights_from_the_samples_own_degrees_are_refused(options, weighted):
     assert_close(sampled[:4], full[SEEDS])
 
 
+def test_weights_from_out_degrees_or_from_fewer_edges_are_refused_too():
+    layer, batch = nn.GCNConv(3, 2, normalize=False).double(), first_batch(graph(True))
+    for normalised in (
+        gcn_norm(batch.edge_index, flow="target_to_source"),
+        gcn_norm(batch.edge_index[:, 1:], batch.edge_weight[1:]),
+    ):
+        with pytest.raises(ValueError, match="sample's own degrees"):
+            layer(batch.x, *normalised)
+
+
+def test_a_transform_that_drops_a_node_does_not_pass_for_pooling():
+    batch = first_batch(graph(), transform=T.RemoveIsolatedNodes())  # the seed 59 is one
+    with pytest.raises(ValueError, match="rewritten after sampling"):
+        nn.GCNConv(3, 2).double()(batch.x, batch.edge_index)
+
+
+@pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE])
+@pytest.mark.parametrize("route", ["argument", "closure", "rebuilt"])
+def test_function_transforms(kind, route):
+    data, model = graph(), convert(kind(3, 4, 2).double())
+    batch, full = first_batch(data), model(data.x.requires_grad_(), data.edge_index)
+
+    def loss(x, index):
+        index = {"argument": index, "closure": batch.edge_index, "rebuilt": index.flip(1)}[route]
+        return model(x, index)[:4].square().sum()
+
+    expected = torch.autograd.grad(full[SEEDS].square().sum(), data.x)[0][batch.n_id]
+    assert_close(torch.func.grad(loss)(batch.x, batch.edge_index), expected)
+
+
+def test_what_is_looked_up_by_the_edges_is_saved_as_a_plain_tensor(tmp_path):
+    batch = first_batch(graph())
+    torch.save(sources := batch.n_id[batch.edge_index[0]], tmp_path / "sources.pt")
+    assert torch.load(tmp_path / "sources.pt").tolist() == sources.tolist()
+
+
 def test_reversed_edges_are_refused_only_on_a_directed_graph():
     layer, batch = nn.SAGEConv(3, 2).double(), first_batch(graph(symmetric=False))
     with pytest.raises(ValueError, match="reversed after sampling"):

@@ -280,6 +280,19 @@ def test_every_converted_layer_scripts_if_pygs_does(kind):
     assert_close(torch.jit.script(convert(layer))(*inputs), expected, 1e-6)
 
 
+class Prepared(Wrapper):
+    def __prepare_scriptable__(self):  # as PyG's Sequential has
+        return self
+
+
+@pytest.mark.parametrize("make", [lambda: convert(pyg.SAGEConv(3, 3)), lambda: nn.GCNConv(3, 3)])
+def test_scripting_a_model_that_answers_for_itself_leaves_its_layers(make):
+    model, x = Prepared(layer := make()), torch.randn(6, 3)
+    kind, names = type(layer), set(vars(layer))
+    assert_close(torch.jit.script(model)(x, SIX_NODES), model(x, SIX_NODES), 1e-5)
+    assert model.model is layer and type(layer) is kind and set(vars(layer)) == names
+
+
 def test_a_scripted_layer_keeps_its_convention():
     for strict, expected in ((True, [1.317, 2.3, 2.317]), (False, [1.244, 2.155, 2.577])):
         layer = convert(with_unit_weights(pyg.GCNConv(1, 1, improved=True)), strict=strict)

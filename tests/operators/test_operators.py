@@ -11,6 +11,7 @@ from pyg_spectral import Graph, filters
 from pyg_spectral.evaluate.apply import apply
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.recurrence import chebyshev
+from pyg_spectral.graph import spectrum
 from pyg_spectral.graph.entries import Entries
 from pyg_spectral.graph.specs import Laplacian, Spec
 from pyg_spectral.kernels.update import Update
@@ -58,12 +59,12 @@ def test_a_step_of_an_affine_map(make, node_dim, dtype, error):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_what_it_knows_of_the_spectrum_is_true(make, symmetric):
     sample = messy(symmetric=symmetric)
-    source = make(sample.features(), sample, node_dim=0).affine(-2.0, 1.0).source
+    source = make(sample.features(), sample, node_dim=0).affine(-2.0, 1.0).matrix
     dense = EYE - 2 * oracle.laplacian(*sample)
-    (low, high), values = map(float, source.bounds()[:2]), torch.linalg.eigvals(dense)
+    (low, high), values = map(float, spectrum.bounds(source)[:2]), torch.linalg.eigvals(dense)
     assert ((values - (low + high) / 2).abs() <= (high - low) / 2 + 1e-12).all()
-    assert source.skew() == (1 if symmetric else torch.inf)
-    signal, multiply = source.probe(2)
+    assert spectrum.condition_number(source) == (1 if symmetric else torch.inf)
+    signal, multiply = spectrum.probe(source, 2)
     assert_close(multiply(signal), dense @ signal)
 
 

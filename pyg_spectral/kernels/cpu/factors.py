@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pyg_spectral.kernels.cpu import jobs
-from pyg_spectral.kernels.cpu.inverse import LANES
+from pyg_spectral.kernels.cpu.jobs import LANES
 from pyg_spectral.kernels.cpu.vectors import (
     count_up,
     filled,

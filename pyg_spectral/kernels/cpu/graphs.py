@@ -1,14 +1,10 @@
-"""A graph's preparation on the CPU, in compiled passes."""
+"""Copy a graph on the CPU, and compare tensors with such private copies."""
 
 import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.launch import launch, tasks_for
-
-NORMALIZATIONS = None, "sym", "rw"
-GIVEN_LOOPS = "summed", "last", "added to", "replaced"
-_SMALL = 1 << 14
 
 
 def starts_with(private: Tensor, given: Tensor) -> bool:
@@ -28,13 +24,25 @@ def starts_with(private: Tensor, given: Tensor) -> bool:
 
 
 def same_contents(private: Tensor, given: Tensor) -> bool:
-    """Whether types and values are equal. On a large CPU tensor, this beats `torch.equal`."""
-    if (private.dtype, private.shape, private.device) != (given.dtype, given.shape, given.device):
+    """Whether types and values are equal. On a CPU, this beats `torch.equal`."""
+    if private.dtype != given.dtype or private.shape != given.shape:
         return False
-    plain = given.is_cpu and given.element_size() >= 4 and given.is_contiguous()
-    if given.numel() < _SMALL or not (plain and private.is_contiguous()):
-        return private.equal(given)
-    return starts_with(*(t.detach().view(1, -1).view(torch.int32) for t in (private, given)))
+    size, both_on_cpu = given.nbytes, private.is_cpu and given.is_cpu
+    if not (
+        both_on_cpu and given.itemsize >= 4 and given.is_contiguous() and private.is_contiguous()
+    ):
+        return private.device == given.device and private.equal(given)
+    job = jobs.Compare(
+        tasks=tasks_for(size // 2),
+        private=private.data_ptr(),
+        private_row_stride=0,
+        given=given.data_ptr(),
+        given_row_stride=0,
+        given_stride=1,
+        rows=1,
+        count=size // 4,
+    )
+    return not launch(job, torch.int32, torch.int32)
 
 
 def copy_edges(private: Tensor, given: Tensor, sizes: tuple[int, int]) -> bool:
@@ -51,45 +59,3 @@ def copy_edges(private: Tensor, given: Tensor, sizes: tuple[int, int]) -> bool:
         targets=sizes[1],
     )
     return not launch(job, private.dtype, given.dtype)
-
-
-def normalized_values(
-    edge_index: Tensor,
-    edge_weight: Tensor | None,
-    num_nodes: int,
-    dtype: torch.dtype,
-    options: tuple[str | None, float | None, str, bool, bool],
-    flipped: bool,
-    affine: tuple[float, float],
-) -> Tensor | None:
-    """`normalized_entries` and an affine map of them, as `GraphMatrix.values` lays them out.
-
-    The rows of `edge_index` are contiguous. `None` means that the weights are invalid or extreme.
-    """
-    normalization, self_loops, given_loops, laplacian, as_given = options
-    count = edge_index.size(1)
-    weight = None if edge_weight is None else edge_weight.to(dtype).contiguous()
-    out = edge_index.new_empty(count + num_nodes, dtype=dtype)
-    sums = edge_index.new_zeros(num_nodes, 3, dtype=torch.float64)
-    first = edge_index.data_ptr()
-    second = first + edge_index.stride(0) * edge_index.element_size()
-    job = jobs.Normalize(
-        tasks=1,
-        source=second if flipped else first,
-        target=first if flipped else second,
-        weight=0 if weight is None else weight.data_ptr(),
-        sums=sums.data_ptr(),
-        out=out.data_ptr(),
-        count=count,
-        nodes=num_nodes,
-        normalization=NORMALIZATIONS.index(normalization),
-        laplacian=laplacian,
-        as_given=as_given,
-        self_loops=-1.0 if self_loops is None else self_loops,
-        given_loops=GIVEN_LOOPS.index(given_loops),
-        scale=affine[0],
-        shift=affine[1],
-        largest=torch.finfo(dtype).max,
-    )
-    failed = launch(job, dtype, edge_index.dtype)
-    return None if failed else out[:count] if as_given else out

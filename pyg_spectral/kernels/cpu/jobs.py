@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, dataclass_transform, get_type_hints
 
 Address = int
+LANES = 16  # the rows that are factorised at once, and the columns that a `Solve` takes at once
 _C_TYPES = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
 _Declaration = TypeVar("_Declaration", bound=type)
 
@@ -142,23 +143,32 @@ class CopyEdges(Job):
     targets: int
 
 
-@_job_of("preparation.normalize")
-class Normalize(Job):
+@_job_of("normalization.build")
+class BuildMatrix(Job):
+    """A `Recipe` on a graph's edges. The matrix, or its transpose, goes into zeroed memory."""
+
     source: Address
     target: Address
     weight: Address
-    sums: Address
-    out: Address
     count: int
     nodes: int
+    starts: Address
+    sorted_col: Address
+    sorted_values: Address
+    rows: int
+    transposed: bool
     normalization: int  # its place in `NORMALIZATIONS`
-    laplacian: bool
-    as_given: bool
     self_loops: float  # negative for None
     given_loops: int  # its place in `GIVEN_LOOPS`
+    laplacian: bool
+    by_sender: bool
+    as_given: bool
     scale: float
     shift: float
-    largest: float
+    largest: float  # the largest finite number of the values' type
+    mass: Address = 0
+    table: Address = 0  # of a full graph's degrees
+    table_columns: int = 0
 
 
 @_job_of("factors.step")

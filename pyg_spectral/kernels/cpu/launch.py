@@ -6,7 +6,7 @@ used, since beside torch's it breaks forked loader workers.
 
 import ctypes
 import sys
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -48,6 +48,11 @@ def compiled(kind: type[Job], *dtypes: torch.dtype) -> Any:
 
 
 @cache
+def _address_of(kind: Any, *dtypes: torch.dtype) -> int:
+    return compiled(kind, *dtypes).address
+
+
+@cache
 def jitted(name: str) -> Any:
     """`module.function`, which takes arrays, numbers and tuples of them, and runs on one thread."""
     import numba
@@ -79,6 +84,7 @@ def _named(name: str) -> Any:
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 
+@lru_cache(maxsize=256)
 def tasks_for(work: int) -> int:
     """The number of tasks ignores the number of threads, so that sums do not depend on it."""
     return min(1 + work // _WORK_OF_A_TASK, _MOST_TASKS)
@@ -86,7 +92,7 @@ def tasks_for(work: int) -> int:
 
 def launch(job: Any, *dtypes: torch.dtype) -> int:
     """Run a `Job`'s loop for tensors of these types, and return the job's result."""
-    loop = compiled(job.__class__, *dtypes)
-    if _parallel_for()(0, job.tasks, 1, loop.address, ctypes.addressof(job)):
+    address = _address_of(job.__class__, *dtypes)
+    if _parallel_for()(0, job.tasks, 1, address, ctypes.addressof(job)):
         raise RuntimeError("torch could not run the kernel on its threads.")
     return job.result

@@ -1,8 +1,10 @@
-"""The CPU kernel as `Matrix` sees it."""
+"""The CPU kernel: a matrix in compressed rows, and how to get one from a `Pattern`."""
 
-from typing import NamedTuple
+import ctypes
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pyg_spectral.kernels.buffers import empty
@@ -15,55 +17,129 @@ AHEAD = 24  # how many entries ahead a row of x is fetched. The columns are padd
 ROW_COST = 4  # a row takes about as long as this many entries
 # Hubs are summed in segments, which threads share, and which keep rounding errors small.
 SEGMENT = 2048
+_INTEGERS = {4: np.int32, 8: np.int64}
 
 
-class Csr(NamedTuple):
-    """A matrix in one array, since on a small graph each allocation costs more than filling it."""
+class Csr:
+    """A matrix in one array, since on a small graph each allocation costs more than filling it.
 
-    memory: np.ndarray  # the values, where each row starts, then the columns
-    address: int
-    segments: np.ndarray | None  # the starts and ends of the hubs' segments
+    `values`, `starts` and `col` are the addresses of its parts, which a compiled loop fills.
+    """
+
+    __slots__ = "rows", "columns", "memory", "values", "starts", "col", "index_type", "segments"
+
+    def __init__(
+        self, rows: int, columns: int, room: int, dtype: torch.dtype, index_type: torch.dtype
+    ) -> None:
+        """Zeroed, with `room` for so many entries."""
+        size = index_type.itemsize
+        before_starts = -(-room * dtype.itemsize // size)
+        self.rows, self.columns, self.index_type = rows, columns, index_type
+        self.memory = np.zeros(before_starts + rows + 1 + room + AHEAD, _INTEGERS[size])
+        self.values = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))  # type: ignore[arg-type]
+        self.starts = self.values + before_starts * size
+        self.col = self.starts + (rows + 1) * size
+        self.segments: np.ndarray | None = None  # the starts and ends of the hubs' segments
+
+    def filled(self, longest_row: int) -> "Csr":
+        if longest_row >= 2 * SEGMENT:
+            self.segments = _segments(self.arrays(np.float32)[0])
+        return self
+
+    def arrays(self, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each row starts, and the entries' columns and values, which are of `dtype`."""
+        first = (self.starts - self.values) // self.memory.itemsize
+        starts, col = self.memory[first:][: self.rows + 1], self.memory[first + self.rows + 1 :]
+        return starts, col[: starts[-1]], np.frombuffer(self.memory, dtype, starts[-1])
+
+    def equals(self, other: Any) -> bool:
+        return self.rows == other.rows and np.array_equal(self.memory, other.memory)
+
+    def step(self, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
+        a, b, c, previous, term, coefficient, total, share, other, dot = update
+        rows, width = self.rows, x.shape[1]
+        out = empty(x, rows, width) if out is None else out
+        # The array's length stands in for the number of entries, which is about half of it.
+        tasks = tasks_for((self.memory.size // 2 + ROW_COST * rows) * max(width, 16))
+        job = jobs.Step(
+            tasks=tasks,
+            starts=self.starts,
+            to_ends=1,
+            col=self.col,
+            values=self.values,
+            x=x.data_ptr(),
+            x_size=self.columns * width,
+            out=out.data_ptr(),
+            rows=rows,
+            width=width,
+            a=a,
+            b=b,
+            c=c,
+        )
+        if self.segments is not None:
+            sums = self._segment_sums(x, self.segments, tasks)
+            job.segment_sums = sums.data_ptr()
+        if previous is not None and c:
+            job.previous = previous.data_ptr()
+        if term is not None:
+            job.term, job.term_size = term.data_ptr(), term.numel()
+        if coefficient is not None:
+            job.coefficient, job.coefficient_size = coefficient.data_ptr(), coefficient.numel()
+        if total is not None and share is not None:
+            job.total, job.share, job.share_size = total.data_ptr(), share.data_ptr(), share.numel()
+        if other is not None and dot is not None:
+            task_dots = x.new_empty(tasks, width)
+            job.other, job.task_dots = other.data_ptr(), task_dots.data_ptr()
+            job.dot, job.dot_size = dot.data_ptr(), dot.numel()
+        launch(job, x.dtype, self.index_type)
+        return out
+
+    def _segment_sums(self, x: Tensor, segments: np.ndarray, tasks: int) -> Tensor:
+        """The product with a matrix that has each of the hubs' segments as a row."""
+        sums = x.new_empty(segments.shape[1], x.shape[1])
+        job = jobs.Step(
+            tasks=tasks,
+            starts=segments.ctypes.data,
+            to_ends=len(sums),
+            col=self.col,
+            values=self.values,
+            x=x.data_ptr(),
+            x_size=x.numel(),
+            out=sums.data_ptr(),
+            rows=len(sums),
+            width=x.shape[1],
+            a=1.0,
+            b=0.0,
+            c=0.0,
+        )
+        launch(job, x.dtype, self.index_type)
+        return sums
 
 
 class CpuLayout(Layout):
     __slots__ = ()
 
     def arrange(self, values: Tensor) -> Csr:
-        values, size = values.contiguous(), self.index.element_size()
-        start = -(-values.nbytes // size)
-        memory = np.zeros(start + self.rows + 1 + self.count + AHEAD, f"i{size}")
-        address = memory.__array_interface__["data"][0]
-        row, col = self._row_and_col()
-        starts, sorted_col, sorted_values = self._parts(address, values)
+        values, (row, col) = values.contiguous(), self._row_and_col()
+        csr = Csr(self.rows, self.columns, self.count, values.dtype, self.index.dtype)
         job = jobs.Sort(
             tasks=1,
             row=row,
             col=col,
             values=values.data_ptr(),
-            starts=starts,
-            sorted_col=sorted_col,
-            sorted_values=sorted_values,
+            starts=csr.starts,
+            sorted_col=csr.col,
+            sorted_values=csr.values,
             rows=self.rows,
             count=self.count,
         )
-        has_hubs = launch(job, values.dtype, self.index.dtype) >= 2 * SEGMENT
-        return Csr(
-            memory, address, _segments(memory[start:][: self.rows + 1]) if has_hubs else None
-        )
+        return csr.filled(launch(job, values.dtype, self.index.dtype))
 
-    def same(self, arranged: Csr, other: Csr | None) -> bool:
-        square = self.rows == self.columns
-        return square and other is not None and np.array_equal(arranged.memory, other.memory)
+    def bind(self, values: Tensor) -> Csr:
+        return self.arrange(values)  # which can take a step by itself
 
     def step(self, arranged: Csr, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
-        width, segments, sums = x.shape[1], arranged.segments, None
-        ptr, col, values = self._parts(arranged.address, x)
-        if segments is not None:
-            sums = x.new_empty(segments.shape[1], width)
-            self._step((segments.ctypes.data, col, values, len(sums)), None, x, Update(), sums)
-        out = empty(x, self.rows, width) if out is None else out
-        self._step((ptr, col, values, 1), sums, x, update, out)
-        return out
+        return arranged.step(x, update, out)
 
     def entry_products(self, left: Tensor, right: Tensor) -> Tensor:
         out, width = left.new_empty(self.count), left.size(1)
@@ -85,51 +161,6 @@ class CpuLayout(Layout):
         first = self.index.data_ptr()
         second = first + self.index.stride(0) * self.index.element_size()
         return (first, second) if self.transposed else (second, first)
-
-    def _parts(self, address: int, like: Tensor) -> tuple[int, int, int]:
-        """The addresses of a `Csr`'s row starts, columns and values."""
-        size = self.index.element_size()
-        ptr = address - (-self.count * like.element_size() // size) * size
-        return ptr, ptr + (self.rows + 1) * size, address
-
-    def _step(
-        self, matrix: tuple[int, ...], sums: Tensor | None, x: Tensor, update: Update, out: Tensor
-    ) -> None:
-        a, b, c, previous, term, coefficient, total, share, other, dot = update
-        (starts, col, values, to_ends), (rows, width) = matrix, out.shape
-        tasks = tasks_for((self.count + ROW_COST * rows) * max(width, 16))
-        job = jobs.Step(
-            tasks=tasks,
-            starts=starts,
-            to_ends=to_ends,
-            col=col,
-            values=values,
-            x=x.data_ptr(),
-            x_size=x.numel(),
-            out=out.data_ptr(),
-            rows=rows,
-            width=width,
-            a=a,
-            b=b,
-            c=c,
-        )
-        if sums is not None:
-            job.segment_sums = sums.data_ptr()
-        if previous is not None and c:
-            job.previous = previous.data_ptr()
-        if term is not None:
-            job.term, job.term_size = term.data_ptr(), term.numel()
-        if coefficient is not None:
-            job.coefficient, job.coefficient_size = coefficient.data_ptr(), coefficient.numel()
-        if total is not None:
-            job.total = total.data_ptr()
-        if share is not None:
-            job.share, job.share_size = share.data_ptr(), share.numel()
-        if other is not None and dot is not None:
-            task_dots = x.new_empty(tasks, width)
-            job.other, job.task_dots = other.data_ptr(), task_dots.data_ptr()
-            job.dot, job.dot_size = dot.data_ptr(), dot.numel()
-        launch(job, x.dtype, self.index.dtype)
 
 
 def _segments(ptr: np.ndarray) -> np.ndarray:

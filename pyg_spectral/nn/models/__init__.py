@@ -1,0 +1,1 @@
+"""Whole models, and the parts that they are built from."""

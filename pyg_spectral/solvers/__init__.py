@@ -1,0 +1,1 @@
+"""The sparse factorisation, conjugate gradients and the eigensolver."""

@@ -1,109 +1,140 @@
 """The loops of the sparse product: one fused step, and the gradient in the entries."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numba
+from numba.extending import intrinsic
 
 from pyg_spectral.kernels.cpu import jobs
 from pyg_spectral.kernels.cpu.layout import AHEAD, ROW_COST, SEGMENT
 from pyg_spectral.kernels.cpu.vectors import (
+    add_scaled,
     count_up,
-    filled,
-    load,
+    keep_rolled,
+    load_factors,
+    load_span,
     multiply_add,
     pointer,
     prefetch,
-    store,
+    prefetch_span,
+    store_span,
+    widest_piece,
+    zeros,
 )
 
 _CACHED_ELEMENTS = 1 << 18  # beyond this size, x is worth fetching ahead
+_LONG_ROW = 16  # entries. The processor overlaps the additions of shorter rows by itself.
+# Each tile adds to the compile time, and each pass over a row to the running time. Thirteen sums
+# leave three of AVX2's registers for the other operands.
+_PIECES_IN_A_TILE, _WIDEST_TILE = (2, 3, 4, 5, 6, 7, 8, 10, 13), 128
 
 
-def _tile(lanes: int) -> Any:
-    """The step on some rows and up to `lanes` columns, whose sums stay in registers."""
-    ahead = tuple(range(0, lanes, 16))
+def _tile(real: Any, index: Any, piece: int, pieces: int) -> Callable[..., None]:
+    """The step on some rows and `count` columns, whose sums stay in registers."""
+    itemsize, takes_turns = real.bitwidth // 8, pieces <= 2
+    long_row = _LONG_ROW if takes_turns else SEGMENT
 
-    @numba.njit(error_model="numpy")
-    def tile(
-        job: jobs.Step, task: int, first: int, last: int, column: int, real: Any, index: Any
-    ) -> None:
-        starts, to_ends = pointer(job.starts, index), job.to_ends
-        col, values, x = pointer(job.col, index), pointer(job.values, real), pointer(job.x, real)
-        out, total = pointer(job.out, real), pointer(job.total, real)
-        width, x_size, sums, term_size = job.width, job.x_size, job.segment_sums, job.term_size
-        previous, term, other = job.previous, job.term, job.other
-        count, size, far = min(width - column, lanes), job.rows * width, x_size > _CACHED_ELEMENTS
-        a, b, c = real(job.a), real(job.b), real(job.c)
-        zero, one, accumulates = filled(real(0), lanes), filled(real(1), lanes), job.total != 0
-        coefficient, share, dot = one, one, zero
-        if job.coefficient_size == 1:
-            coefficient = filled(pointer(job.coefficient, real)[0], lanes)
-        elif job.coefficient_size:
-            coefficient = load(pointer(job.coefficient, real), column, width, lanes)
-        if job.share_size == 1:
-            share = filled(pointer(job.share, real)[0], lanes)
-        elif job.share_size:
-            share = load(pointer(job.share, real), column, width, lanes)
+    def tile(job: jobs.Step, task: int, first: int, last: int, column: int, count: int) -> None:
+        starts, to_ends, width = pointer(job.starts, index), job.to_ends, job.width
+        col, values = pointer(job.col, index), pointer(job.values, real)
+        x, far = job.x + column * itemsize, job.x_size > _CACHED_ELEMENTS
+        a, b, c, has_b = real(job.a), real(job.b), real(job.c), job.b != 0
+        term_stride = width * (job.term_size > width)
+        dot = zero = zeros(real, piece, pieces)
+        coefficient = load_factors(job.coefficient, job.coefficient_size, column, count, zero)
+        share = load_factors(job.share, job.share_size, column, count, zero)
 
-        # `previous` and `total` are read a row early, since a load that follows a partial store
-        # to the same place has to wait for it.
-        earlier = summed = zero
-        if previous and first < last:
-            earlier = load(pointer(previous, real), first * width + column, size, lanes)
-        if accumulates and first < last:
-            summed = load(total, first * width + column, size, lanes)
         for row in range(first, last):
             product, entry, end = zero, numba.int64(starts[row]), numba.int64(starts[row + to_ends])
-            while sums and end - entry >= SEGMENT:
-                at = entry // SEGMENT * width + column
-                product = multiply_add(
-                    product, one, load(pointer(sums, real), at, at + count, lanes)
-                )
-                entry += SEGMENT
-            waiting = zero
+            if end - entry >= long_row:
+                while job.segment_sums and end - entry >= SEGMENT:
+                    at = entry // SEGMENT * width + column
+                    product = add_scaled(product, 1, load_span(job.segment_sums, at, count, zero))
+                    entry += SEGMENT
+                if takes_turns:  # Two sums take turns, so that an addition need not wait.
+                    second = zero
+                    while entry + 1 < end:
+                        if far:
+                            prefetch_span(x, col[entry + AHEAD] * width, count, zero)
+                            prefetch_span(x, col[entry + AHEAD + 1] * width, count, zero)
+                        sent = load_span(x, col[entry] * width, count, zero)
+                        product = add_scaled(product, values[entry], sent)
+                        sent = load_span(x, col[entry + 1] * width, count, zero)
+                        second = add_scaled(second, values[entry + 1], sent)
+                        entry += 2
+                    product = add_scaled(product, 1, second)
             while entry < end:
-                if lanes <= 16:  # Two sums take turns, so that an addition need not wait.
-                    product, waiting = waiting, product
+                keep_rolled()  # Unrolling adds branches that short rows mispredict.
                 if far:
-                    for line in ahead:
-                        prefetch(x, col[entry + AHEAD] * width + column + line)
-                sent = load(x, col[entry] * width + column, x_size, lanes)
-                product = multiply_add(product, filled(values[entry], lanes), sent)
+                    prefetch_span(x, col[entry + AHEAD] * width, count, zero)
+                sent = load_span(x, col[entry] * width, count, zero)
+                product = add_scaled(product, values[entry], sent)
                 entry += 1
-            product = multiply_add(product, one, waiting) if lanes <= 16 else product
 
-            at, result = row * width + column, multiply_add(zero, filled(a, lanes), product)
-            later = at + width if row + 1 < last else at
-            if b != 0:
-                result = multiply_add(result, filled(b, lanes), load(x, at, size, lanes))
-            if previous:
-                result = multiply_add(result, filled(c, lanes), earlier)
-                earlier = load(pointer(previous, real), later, size, lanes)
-            if term:
-                summand = load(
-                    pointer(term, real), at if term_size > width else column, term_size, lanes
-                )
+            at, result = row * width + column, add_scaled(zero, a, product)
+            if has_b:
+                result = add_scaled(result, b, load_span(job.x, at, count, zero))
+            if job.previous:
+                result = add_scaled(result, c, load_span(job.previous, at, count, zero))
+            if job.term:
+                summand = load_span(job.term, row * term_stride + column, count, zero)
                 result = multiply_add(result, coefficient, summand)
-            if accumulates:
-                added, summed = multiply_add(summed, share, result), load(total, later, size, lanes)
-                store(total, at, count, added)
-            if other:
-                against = (
-                    result if other == job.out else load(pointer(other, real), at, size, lanes)
-                )
+            if job.other:
+                against = result if job.other == job.out else load_span(job.other, at, count, zero)
                 dot = multiply_add(dot, result, against)
-            store(out, at, count, result)
-        if other:
-            store(pointer(job.task_dots, real), task * width + column, count, dot)
+            store_span(job.out, at, count, result)
+            if job.total:
+                added = multiply_add(load_span(job.total, at, count, zero), share, result)
+                store_span(job.total, at, count, added)
+        if job.other:
+            store_span(job.task_dots, task * width + column, count, dot)
 
     return tile
 
 
-_tile_8, _tile_16, _tile_32, _tile_48, _tile_64 = map(_tile, (8, 16, 32, 48, 64))
+def _tile_shapes(widest: int) -> list[tuple[int, int]]:
+    """The lanes in a piece and the number of pieces for each tile, with the widest tile last."""
+    narrow = [(piece, 2) for piece in (2, 4, 8) if piece < widest]
+    wide = [(widest, pieces) for pieces in _PIECES_IN_A_TILE if widest * pieces <= _WIDEST_TILE]
+    return [(1, 1), (widest, 1), *narrow, *wide]
 
 
-@numba.njit(error_model="numpy")
+@intrinsic
+def _run_tile(
+    _: Any,
+    job: Any,
+    task: Any,
+    first: Any,
+    last: Any,
+    column: Any,
+    rest: Any,
+    real: Any,
+    index: Any,
+) -> Any:
+    """Run the first tile that suits the `rest` of the columns, and return how many it took."""
+    shapes = _tile_shapes(widest_piece(real.dtype))
+    tile_type = numba.void(job, *[numba.int64] * 5)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        *place, rest = args[:6]
+        most, done = rest.type(prod(shapes[-1])), builder.append_basic_block()
+        count = builder.select(builder.icmp_signed("<", rest, most), rest, most)
+        for piece, pieces in shapes:
+            relation = "<=" if pieces > 1 else "=="  # A single piece has nothing to overlap.
+            with builder.if_then(builder.icmp_signed(relation, count, count.type(piece * pieces))):
+                tile = _tile(real.dtype, index.dtype, piece, pieces)
+                context.compile_internal(builder, tile, tile_type, [*place, count])
+                builder.branch(done)
+        builder.unreachable()
+        builder.position_at_end(done)
+        return count
+
+    return numba.int64(*tile_type.args, real, index), build
+
+
+@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _first_row(job: jobs.Step, task: int, index: Any) -> int:
     """Where a task starts, so that all have equal work."""
     ptr, low, high = pointer(job.starts, index), 0, job.rows
@@ -127,17 +158,9 @@ def step(real: Any, index: Any) -> Callable[..., None]:
             if task >= job.tasks:
                 break
             first, last = _first_row(job, task, index), _first_row(job, task + 1, index)
-            for column in range(0, width, 64):
-                if width - column > 48:
-                    _tile_64(job, task, first, last, column, real, index)
-                elif width - column > 32:
-                    _tile_48(job, task, first, last, column, real, index)
-                elif width - column > 16:
-                    _tile_32(job, task, first, last, column, real, index)
-                elif width - column > 8:
-                    _tile_16(job, task, first, last, column, real, index)
-                else:
-                    _tile_8(job, task, first, last, column, real, index)
+            column = 0
+            while column < width:
+                column += _run_tile(job, task, first, last, column, width - column, real, index)
             # Whichever thread finishes last adds up the dot products, always in one order.
             if job.other and count_up(job, "finished_tasks") == job.tasks - 1:
                 parts, dot, together = pointer(job.task_dots, real), pointer(job.dot, real), 0.0

@@ -154,7 +154,8 @@ class Spline(LinearFilter):
             -1, self.size - 1, dtype=eigenvalues.dtype, device=eigenvalues.device
         )
         distance = centres.sub(eigenvalues.unsqueeze(-1), alpha=(self.size - 3) / self._end).abs()
-        return torch.sub((2 - distance).relu() ** 3, (1 - distance).relu() ** 3, alpha=4) / 6
+        outer = distance.neg().add(2).relu()  # the distance from the end of a spline's support
+        return outer.pow(3).sub(outer.sub(1).relu().pow(3), alpha=4).div(6)
 
     def _options(self) -> dict[str, object]:
         return {"size": self.size, **super()._options()}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_spectral._torch.devices import as_type, working_dtype
+from pyg_spectral._torch.modes import Mode, read_mode
 from pyg_spectral.fourier import storage
 from pyg_spectral.fourier.blocks import Blocks
 from pyg_spectral.graph.checks import check_count
@@ -166,14 +167,14 @@ class Eigenbasis:
 
     def gft(self, x: Tensor, dim: int = -2) -> Tensor:
         """`Uᴴ M x`: from `[..., nodes, F]` to `[..., modes, F]`, or from `[nodes]` to `[modes]`."""
-        return self._transform(checked_tensor(x), dim, transposed=True)
+        return self._transform(checked_tensor(x), dim, True, read_mode())
 
     def igft(self, spectrum: Tensor, dim: int = -2) -> Tensor:
         """`U spectrum`: the inverse of `gft`, up to the modes that were not kept."""
         spectrum = checked_tensor(spectrum, "spectrum", "[modes, features]")
-        return self._transform(spectrum, dim, transposed=False)
+        return self._transform(spectrum, dim, False, read_mode())
 
-    def _transform(self, x: Tensor, dim: int, transposed: bool) -> Tensor:
+    def _transform(self, x: Tensor, dim: int, transposed: bool, mode: Mode) -> Tensor:
         dim = 0 if x.dim() == 1 else dim
         size, name = (self.num_nodes, "nodes") if transposed else (self.num_modes, "modes")
         if (
@@ -188,16 +189,19 @@ class Eigenbasis:
             )
         wide = as_type(densified(x), working_dtype(x.dtype))
         if x.dim() == 2 and dim in (0, -2):
-            return as_type(self._multiply(wide, transposed), x.dtype).contiguous()
+            return as_type(self._multiply(wide, transposed, mode), x.dtype).contiguous()
         moved = wide.movedim(dim, 0)
-        out = self._multiply(moved.unsqueeze(-1).flatten(1), transposed)
+        out = self._multiply(moved.unsqueeze(-1).flatten(1), transposed, mode)
         out = out.reshape(out.size(0), *moved.shape[1:]).movedim(0, dim)
         return as_type(out, x.dtype).contiguous()
 
-    def _multiply(self, x: Tensor, transposed: bool) -> Tensor:
+    def _multiply(self, x: Tensor, transposed: bool, mode: Mode) -> Tensor:
         if transposed and self._mass is not None:
             x = x * self._mass.to(working_dtype(x.dtype))[:, None]
-        out = [on_columns(partial(part.multiply, transposed=transposed), x) for part in self._parts]
+        out = [
+            on_columns(partial(part.multiply, transposed=transposed, mode=mode), x)
+            for part in self._parts
+        ]
         return out[0] if len(out) == 1 else out[0] + (-1j if transposed else 1j) * out[1]
 
     def _entries(self) -> tuple[Tensor, Tensor, Tensor]:

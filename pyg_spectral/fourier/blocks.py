@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from pyg_spectral._torch.handles import to_handle
-from pyg_spectral._torch.modes import read_mode, without_autocast
+from pyg_spectral._torch.modes import Mode, without_autocast
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.kernels.layout import index_dtype
 from pyg_spectral.kernels.matrix import Matrix, Pattern
+from pyg_spectral.kernels.update import Update
 from pyg_spectral.products.sparse import Product
 
 _DENSE_ENTRIES = 1 << 14  # a smaller block does not repay a matrix product of its own
@@ -58,20 +59,20 @@ class Blocks:
         self.rest_index = pattern.index
         self.rest = to_handle(_InAnyType(pattern, self.rest_values, {}))
 
-    def multiply(self, x: Tensor, transposed: bool) -> Tensor:
+    def multiply(self, x: Tensor, transposed: bool, mode: Mode) -> Tensor:
         """`U x` or `Uᵀ x`, for `x` of shape `[modes or nodes, columns]`."""
         flip = -1 if transposed else 1
         (rows, columns), blocks = self.shape[::flip], [b.T if transposed else b for b in self.dense]
         if blocks and blocks[0].shape == (rows, columns):
             return _dense_product(blocks[0], x)
-        if read_mode().plain_ops:
+        if mode.plain_ops:
             col, row = self.rest_index.long().unbind()[::flip]
             products = self.rest_values.to(x.dtype)[:, None] * x.index_select(0, col)
             out = x.new_zeros(rows, x.size(1)).scatter_add(
                 0, row[:, None].expand_as(products), products
             )
         else:
-            out = Product(self.rest, (rows, columns), transposed) @ x
+            out = Product(self.rest, (rows, columns), transposed).step(x, Update(), mode)
         if blocks:
             row, col = (self.dense_nodes, self.dense_modes)[::flip]
             pieces = x.index_select(0, col).split([block.size(1) for block in blocks])

@@ -156,7 +156,7 @@ def read_graph(
             check_index_type(index)  # which says what is wrong
         if edge_weight is not None:
             check_weight_shape(edge_weight, index)
-    weight = None if edge_weight is None else edge_weight.flatten()
+    weight = edge_weight if edge_weight is None or edge_weight.dim() == 1 else edge_weight.flatten()
     return index, weight, mark, owners or (index, edge_weight)
 
 

@@ -15,7 +15,7 @@ if sys.platform == "linux":
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor with the dtype and device of `like`."""
-    out = like.new_empty(shape)
+    out = like.new_empty(*shape)
     # Faulting in small pages takes several times as long as the sparse product that fills them.
     if sys.platform == "linux" and out.nbytes >= 2 * _HUGE_PAGE and out.is_cpu:
         skip = -out.data_ptr() % mmap.PAGESIZE

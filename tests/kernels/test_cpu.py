@@ -232,7 +232,7 @@ def test_it_compiles_where_no_folder_is_writable(monkeypatch):
 
     monkeypatch.setattr("os.makedirs", refuse)
     monkeypatch.setattr(launch, "compiled", lru_cache(launch.compiled.__wrapped__))
-    monkeypatch.setattr(launch, "_address_of", launch._address_of.__wrapped__)
+    monkeypatch.setattr(launch, "_entry_point", launch._entry_point.__wrapped__)
     assert starts_with(star(5), star(5)[:, :3])
 
 

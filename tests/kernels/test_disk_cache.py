@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 
 def forget_loops():
     launch.compiled.cache_clear()
-    launch._address_of.cache_clear()
+    launch._entry_point.cache_clear()
     launch.jitted.cache_clear()
 
 

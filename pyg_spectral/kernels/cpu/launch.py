@@ -48,8 +48,9 @@ def compiled(kind: type[Job], *dtypes: torch.dtype) -> Any:
 
 
 @cache
-def _address_of(kind: Any, *dtypes: torch.dtype) -> int:
-    return compiled(kind, *dtypes).address
+def _entry_point(kind: Any, *dtypes: torch.dtype) -> Any:
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(kind))
+    return loop(compiled(kind, *dtypes).address)
 
 
 @cache
@@ -92,7 +93,9 @@ def tasks_for(work: int) -> int:
 
 def launch(job: Any, *dtypes: torch.dtype) -> int:
     """Run a `Job`'s loop for tensors of these types, and return the job's result."""
-    address = _address_of(job.__class__, *dtypes)
-    if _parallel_for()(0, job.tasks, 1, address, ctypes.addressof(job)):
+    loop, tasks = _entry_point(job.__class__, *dtypes), job.tasks
+    if tasks == 1:
+        loop(0, 1, job)
+    elif _parallel_for()(0, tasks, 1, loop, ctypes.addressof(job)):
         raise RuntimeError("torch could not run the kernel on its threads.")
     return job.result

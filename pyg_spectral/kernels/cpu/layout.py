@@ -13,7 +13,7 @@ from pyg_spectral.kernels.cpu.launch import launch, tasks_for
 from pyg_spectral.kernels.layout import Layout
 from pyg_spectral.kernels.update import Update
 
-AHEAD = 24  # how many entries ahead a row of x is fetched. The columns are padded for that.
+AHEAD = 64  # how many entries ahead a row of x is fetched
 ROW_COST = 4  # a row takes about as long as this many entries
 # Hubs are summed in segments, which threads share, and which keep rounding errors small.
 SEGMENT = 2048
@@ -23,7 +23,7 @@ _INTEGERS = {4: np.int32, 8: np.int64}
 class Csr:
     """A matrix in one array, since on a small graph each allocation costs more than filling it.
 
-    `values`, `starts` and `col` are the addresses of its parts, which a compiled loop fills.
+    `col`, `starts` and `values` are the addresses of its parts, which a compiled loop fills.
     """
 
     __slots__ = "rows", "columns", "memory", "values", "starts", "col", "index_type", "segments"
@@ -33,12 +33,13 @@ class Csr:
     ) -> None:
         """Zeroed, with `room` for so many entries."""
         size = index_type.itemsize
-        before_starts = -(-room * dtype.itemsize // size)
+        before_values = room + rows + 1 + (room + rows + 1) % 2  # which aligns them
+        length = before_values - (-room * dtype.itemsize // size)
         self.rows, self.columns, self.index_type = rows, columns, index_type
-        self.memory = np.zeros(before_starts + rows + 1 + room + AHEAD, _INTEGERS[size])
-        self.values = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))  # type: ignore[arg-type]
-        self.starts = self.values + before_starts * size
-        self.col = self.starts + (rows + 1) * size
+        # Looking ahead of the last column finds other numbers, and fetching any address is safe.
+        self.memory = np.zeros(max(length, room + AHEAD + 1), _INTEGERS[size])
+        self.col = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))  # type: ignore[arg-type]
+        self.starts, self.values = self.col + room * size, self.col + before_values * size
         self.segments: np.ndarray | None = None  # the starts and ends of the hubs' segments
 
     def filled(self, longest_row: int) -> "Csr":
@@ -48,12 +49,13 @@ class Csr:
 
     def arrays(self, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each row starts, and the entries' columns and values, which are of `dtype`."""
-        first = (self.starts - self.values) // self.memory.itemsize
-        starts, col = self.memory[first:][: self.rows + 1], self.memory[first + self.rows + 1 :]
-        return starts, col[: starts[-1]], np.frombuffer(self.memory, dtype, starts[-1])
+        starts = self.memory[(self.starts - self.col) // self.memory.itemsize :][: self.rows + 1]
+        values = np.frombuffer(self.memory, dtype, starts[-1], self.values - self.col)
+        return starts, self.memory[: starts[-1]], values
 
     def equals(self, other: Any) -> bool:
-        return self.rows == other.rows and np.array_equal(self.memory, other.memory)
+        alike = self.rows == other.rows and self.memory.size == other.memory.size
+        return alike and not np.count_nonzero(self.memory != other.memory)
 
     def step(self, x: Tensor, update: Update, out: Tensor | None) -> Tensor:
         a, b, c, previous, term, coefficient, total, share, other, dot = update

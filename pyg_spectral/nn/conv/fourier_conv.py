@@ -93,8 +93,9 @@ class FourierConv(SpectralLayer):
         return finish(self._by_messages(ModeGraph(*basis), mode, x), self.bias, x.dtype)
 
     def _by_products(self, basis: Eigenbasis, mode: Mode, x: Tensor) -> Tensor:
-        spectrum = basis.gft(transform(self.lin, x, x.dtype, mode), self.node_dim)
-        return basis.igft(self._apply_gains(basis, spectrum), self.node_dim)
+        dim = self.node_dim
+        spectrum = basis._transform(transform(self.lin, x, x.dtype, mode), dim, True, mode)
+        return basis._transform(self._apply_gains(basis, spectrum), dim, False, mode)
 
     def _by_messages(self, basis: ModeGraph, mode: Mode, x: Tensor) -> Tensor:
         x = transform(self.lin, x, x.dtype, mode)

@@ -31,7 +31,8 @@ def apply(
 
     `weight` is one linear map or its matrix, which comes before per-channel coefficients. Or it
     has one for each term: a list, or their matrices as `[terms, outputs, inputs]`. A map that is
-    hooked or replaced is called in PyG's order. If `x` is `editable`, autograd does not keep it.
+    hooked or replaced is called in PyG's order.
+    `editable` says that the caller may edit `x`, so a plain matrix's backward must not keep it.
     """
     mode, dtype, (recurrence, numbers, scale, shift) = operator.mode, x.dtype, expansion[:4]
     if isinstance(scale, Tensor) or scale != 1 or shift:
@@ -40,9 +41,10 @@ def apply(
     if numbers is not None or maps is Maps.MATRICES or maps is Maps.MODULES:
         _check_counts(expansion, weight, mode)
 
-    is_known = isinstance(weights, Tensor) and operator.reorderable  # A tracer's sizes are not.
-    outputs, inputs = weights.shape[-2:] if is_known else (0, 0)
-    trains = is_known and mode.grad and weights.requires_grad
+    # Under a tracer nothing is reorderable, and sizes are tensors, which cannot steer the plan.
+    has_widths = isinstance(weights, Tensor) and operator.reorderable
+    outputs, inputs = weights.shape[-2:] if has_widths else (0, 0)
+    trains = has_widths and mode.grad and weights.requires_grad
     order, bias_in_step, copies_input = (plan if mode.recording else remembered_plan)(
         maps=maps,
         inputs=inputs,
@@ -51,10 +53,10 @@ def apply(
         coefficient_axes=0 if numbers is None else numbers.dim(),
         reorderable=operator.reorderable,
         holds_all_nodes=operator.holds_all_nodes,
-        is_matrix=x.dim() == 2,
+        is_2d=x.dim() == 2,
         is_plain=x.layout == torch.strided and not (maps is Maps.MATRICES and weights.is_complex()),
-        rows_against_columns=_lopsidedness(operator, inputs, outputs)
-        if is_known and operator.matrix.sizes
+        bipartite_preference=_bipartite_preference(operator, inputs, outputs)
+        if has_widths and operator.matrix.sizes
         else 0,
         backward_needs_only_weights=trains
         and not x.requires_grad
@@ -94,14 +96,14 @@ def apply(
     return finish(out, bias, dtype)
 
 
-def apply_then(
+def apply_then_map(
     operator: Operator,
     expansion: Expansion,
     x: Tensor,
     lin: Linear,
     root: tuple[Linear, Tensor] | None = None,
 ) -> Tensor:
-    """`lin(apply(operator, expansion, x))`, plus a `root` map of other features.
+    """`lin(apply(operator, expansion, x))`, plus what a `root` map makes of its own input.
 
     In that order autograd does not keep `x` for `lin`, so the caller may edit it in place.
     """
@@ -155,15 +157,15 @@ def _check_counts(expansion: Expansion, weight: Weight, mode: Mode) -> None:
         raise ValueError(f"Give {count} coefficients or {count} linear maps, not {given}.")
 
 
-def _lopsidedness(operator: Operator, inputs: int, outputs: int) -> int:
-    """`plan`'s `rows_against_columns`."""
+def _bipartite_preference(operator: Operator, inputs: int, outputs: int) -> int:
+    """1 if mapping first is cheaper on a bipartite graph, -1 if filtering first is, or else 0."""
     rows, columns = operator.matrix.shape
     return 1 if rows > columns else -1 if inputs * rows < outputs * columns else 0
 
 
 def _is_constant(operator: Operator, numbers: Tensor | None, dtype: torch.dtype) -> bool:
     """Whether the filter needs no gradient, and its result may be rounded to `dtype` safely."""
-    may_overflow = dtype == torch.float16 or operator.mode.autocast  # in a hub's sum
+    may_overflow = dtype == torch.float16 or operator.mode.autocast  # in a sum over many edges
     if may_overflow or (numbers is not None and numbers.requires_grad):
         return False
     return operator.on_kernel(working_dtype(dtype)) is not None

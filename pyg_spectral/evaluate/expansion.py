@@ -23,9 +23,9 @@ class Expansion(NamedTuple):
     shift: float = 0.0
     reach: float | None = 1.0  # how large |t| is expected to get, if there is a limit
     real: bool = False  # the spectrum has been found real, and within that reach
-    converted: bool = False  # from another basis, so that small coefficients are mere rounding
+    converted: bool = False  # from another basis, so each errs by a share of the largest
     merges: bool = False  # takes an input for each member of its bank, and sums the results
-    literal: bool = False  # the recurrence defines the layer, so it runs in the features' type
+    literal: bool = False  # PyG runs this very recurrence, so it is never widened or refused
 
     def as_bank(self) -> Tensor:
         """The coefficients as `[degree + 1, bank, channels]`."""

@@ -16,7 +16,7 @@ from pyg_spectral.products.complex import split
 from pyg_spectral.products.dense import linear
 from pyg_spectral.products.sparse import Product
 
-_SUMMED_TYPES = torch.float32, torch.float64
+_WORKING_TYPES = torch.float32, torch.float64
 
 
 def plain_parameters(lin: Linear, x: Tensor, mode: Mode) -> tuple[Tensor, Tensor | None] | None:
@@ -91,7 +91,8 @@ def multiply(
         out = multiply(weight, x, dtype, mode)
     else:
         out = linear(x if x.dtype == dtype else as_type(x, dtype), weight, bias, mode)
-        return out if out.dtype == dtype in _SUMMED_TYPES else as_type(out, working_dtype(dtype))
+        is_ready = out.dtype == dtype and dtype in _WORKING_TYPES
+        return out if is_ready else as_type(out, working_dtype(dtype))
     return out if bias is None else out + bias
 
 

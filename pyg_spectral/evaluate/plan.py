@@ -25,7 +25,7 @@ class Order(IntEnum):
     FILTER_ONLY = auto()
     FILTER_THEN_MAP = auto()
     MAP_THEN_FILTER = auto()
-    CALL_THEN_FILTER = auto()  # as the last, but calling the module
+    CALL_THEN_FILTER = auto()  # as MAP_THEN_FILTER, but calling the module
     MAP_WITHIN_SERIES = auto()  # each term meets its matrix as the recurrence makes it
     MAP_ALL_THEN_SUM = auto()  # one product with all matrices, and then Clenshaw's sum
     TERM_BY_TERM = auto()  # as the formula is written, with a call of each map
@@ -46,9 +46,9 @@ def plan(
     coefficient_axes: int,
     reorderable: bool,
     holds_all_nodes: bool,
-    is_matrix: bool,
+    is_2d: bool,
     is_plain: bool,
-    rows_against_columns: int,
+    bipartite_preference: int,
     backward_needs_only_weights: bool,
     editable: bool,
 ) -> Plan:
@@ -62,9 +62,9 @@ def plan(
         coefficient_axes: 0 without coefficients, 1 if all channels share them, and more otherwise.
         reorderable: As in `Operator`.
         holds_all_nodes: As in `Operator`.
-        is_matrix: Whether `x` has no axes but those of nodes and channels.
+        is_2d: Whether `x` has no axes but those of nodes and channels.
         is_plain: Whether `x` is dense, and the maps are real if there is one for each term.
-        rows_against_columns: For a bipartite graph, 1 if it has more targets than sources. It is -1
+        bipartite_preference: For a bipartite graph, 1 if it has more targets than sources. It is -1
             if it has so few that filtering first is the cheaper order, and 0 otherwise.
         backward_needs_only_weights: Whether only `W` needs a gradient, so that filtering first
             would keep the sparse products out of the backward pass, and is safe from overflow.
@@ -81,16 +81,16 @@ def plan(
         within = terms * outputs > inputs and is_plain and holds_all_nodes
         return Plan(Order.MAP_WITHIN_SERIES if within else Order.MAP_ALL_THEN_SUM)
 
-    cheaper_first = inputs < outputs or rows_against_columns < 0
-    if rows_against_columns <= 0:
-        similar = 2 * inputs <= 3 * outputs or (inputs <= _NARROW and is_matrix)
+    cheaper_first = inputs < outputs or bipartite_preference < 0
+    if bipartite_preference <= 0:
+        similar = 2 * inputs <= 3 * outputs or (inputs <= _NARROW and is_2d)
         cheaper_first |= (similar and backward_needs_only_weights) or (
             editable and inputs == outputs
         )
     # Coefficients for each channel belong to the map's outputs, so they cannot come first.
     if cheaper_first and coefficient_axes <= 1 and is_plain:
         return Plan(Order.FILTER_THEN_MAP)
-    bias_in_step = coefficient_axes == 0 and terms > 1 and is_matrix and holds_all_nodes
+    bias_in_step = coefficient_axes == 0 and terms > 1 and is_2d and holds_all_nodes
     return Plan(Order.MAP_THEN_FILTER, bias_in_step, editable and is_plain)
 
 

@@ -30,24 +30,28 @@ _CONVERSION = 2.0**-50  # the error of a converted coefficient, beside the large
 
 
 def is_safe(expansion: Expansion, dtype: torch.dtype) -> bool:
-    """Whether no coefficients and no graph can make this degree inaccurate."""
+    """Whether `dtype` suffices, judged by degree and `reach` alone. It does for a `literal` one."""
     degree, room = len(expansion.recurrence), _WORST_CASE / _ROUNDOFF[dtype]
     if expansion.real or expansion.literal or degree == 0:
         return expansion.literal or degree**2 <= room  # Markov's bound on the slope
     if expansion.converted:  # its noise grows with the terms, also if `reach` was too hopeful
         room = _WORST_CASE / _ROUNDOFF[torch.float32]
-    reach = expansion.reach
+    reach = expansion.reach  # On the unit disc, T_k grows at most like (1 + √2)^k.
     return reach is not None and (1 + math.sqrt(2)) * reach <= room ** (1 / degree)
 
 
 def precision(
     matrix: GraphMatrix, expansion: Expansion, dtype: torch.dtype, known: bool, device: torch.device
 ) -> torch.dtype:
-    """`dtype` or float64. `matrix` is in the variable `t`, and its values may not be `known`."""
+    """`dtype` or float64, for a matrix that is already scaled and shifted.
+
+    `known` says whether the values of the matrix and the coefficients can be read now.
+    """
     if is_safe(expansion, dtype):
         return dtype
     if known:
-        allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED  # a series has a tolerance
+        # Rounding has to stay below an approximation's own tolerance.
+        allowed = _ESTIMATED / 10 if expansion.real else _ESTIMATED
         for candidate in dict.fromkeys([dtype, torch.float64] if has_float64(device) else [dtype]):
             if _estimate(matrix, expansion, candidate) <= allowed:
                 return candidate
@@ -105,7 +109,7 @@ def narrowed(out: Tensor, dtype: torch.dtype) -> Tensor:
     return narrow
 
 
-def _has_units(expansion: Expansion) -> bool:
+def _is_in_raw_powers(expansion: Expansion) -> bool:
     """Whether these are powers of an unbounded λ, whose coefficients each have other units."""
     return expansion.reach is None and expansion.shift == 0 and expansion.coefficients is not None
 
@@ -128,20 +132,22 @@ def _estimate(matrix: GraphMatrix, expansion: Expansion, dtype: torch.dtype) -> 
     coefficients = coefficients[:, coefficients.any(0) & np.isfinite(coefficients).all(0)]
     roundoff = _ROUNDOFF[dtype]
     sizes, recurrence, errors = abs(coefficients), tuple(expansion.recurrence), []
-    doubts = roundoff * sizes * np.arange(1, degree + 2)[:, None] ** 0.5
-    doubts[sizes > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
-    doubts += expansion.converted * _CONVERSION * sizes.max(0)
+    coefficient_errors = roundoff * sizes * np.arange(1, degree + 2)[:, None] ** 0.5
+    coefficient_errors[sizes > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
+    coefficient_errors += expansion.converted * _CONVERSION * sizes.max(0)
     with np.errstate(all="ignore"):
         for real, factor in ((True, condition), (False, 1.0))[: 1 + (condition > 1)]:
             values, slopes = _basis(recurrence, low, high, real)
-            reached = abs(values).max(1)
-            reached[reached > torch.finfo(dtype).max ** 0.5] = math.inf  # its term could overflow
+            largest_terms = abs(values).max(1)
+            largest_terms[largest_terms > torch.finfo(dtype).max ** 0.5] = (
+                math.inf
+            )  # its term could overflow
             steepest = abs(slopes.T @ coefficients).max(0)
-            errors.append(factor * (reached @ doubts + roundoff * steepest))
+            errors.append(factor * (largest_terms @ coefficient_errors + roundoff * steepest))
         peak = abs(_basis(recurrence, low, high, True)[0].T @ coefficients).max(0)
         # The spectrum may miss the peak. Then only the filter's own coefficients set a scale.
         scale = 1.0 if expansion.converted and not expansion.real else np.linalg.norm(sizes, axis=0)
-        if _has_units(expansion):  # the lowest power rules where the signal is smooth
+        if _is_in_raw_powers(expansion):  # the lowest power rules where the signal is smooth
             power = (sizes > 0).argmax(0)
             scale = sizes[power, np.arange(len(power))] * max(-low, high) ** power
         shares = np.fmin.reduce(errors) / np.minimum(peak, scale)
@@ -169,10 +175,11 @@ def _check_on_probe(matrix: GraphMatrix, expansion: Expansion) -> None:
     noise = noise * exact.abs().amax(0) * (expansion.converted * _CONVERSION)
     nudged = [(a * (1 + 2.0**-52), b, c) for a, b, c in expansion.recurrence]
     one = stepwise(stepper(multiply), expansion.recurrence, Numbers(exact).mix, signal)
+    # Scaling by 0.7 and back changes every rounding, but not the exact result.
     two = stepwise(stepper(multiply), nudged, Numbers((exact + noise) / 0.7).mix, 0.7 * signal)
     gap, size = (torch.unflatten(t.abs(), 1, (2, -1)).sum(1) for t in (one - two, one))
     # The floor is a gain, which has no units. Its cap keeps huge coefficients from excusing errors.
-    gains = exact[:1] if _has_units(expansion) else exact
+    gains = exact[:1] if _is_in_raw_powers(expansion) else exact
     floor = 1e-3 * gains.abs().amax(0)[:, : size.size(1)].clamp(max=1.0)
     degree = len(expansion.recurrence)
     message = f"This polynomial of degree {degree} cannot be evaluated accurately on this graph"

@@ -58,9 +58,12 @@ _apply_series = direct_apply(_Series)
 def _recorded_gradients(
     handle: Handle, grad: Tensor, x: Tensor | None, values: Tensor, for_x: bool, *how: Any
 ) -> tuple[Tensor, Tensor]:
-    numbers, transposed, matrices, flipped = how
+    flat_recurrence, transposed, matrices, mixer_transposed = how
     step = Product(handle, (grad.size(0), grad.size(0)), not transposed).step
-    mixer, recurrence = _mixer(values.to(grad.dtype), matrices, not flipped), triples(numbers)
+    mixer, recurrence = (
+        _mixer(values.to(grad.dtype), matrices, not mixer_transposed),
+        triples(flat_recurrence),
+    )
     grad_x, grad_values = stepwise(step, recurrence, mixer.mix, grad), values
     if x is not None:
         each = (term.flatten(0, -2) for term in terms(step, recurrence, grad))
@@ -68,29 +71,31 @@ def _recorded_gradients(
     return grad_x, grad_values
 
 
-def _result(x: Tensor, values: Tensor, matrices: bool, flipped: bool) -> Tensor:
-    return x.new_empty(*x.shape[:-1], _mixer(values, matrices, flipped).width(x.size(-1)))
+def _result(x: Tensor, values: Tensor, matrices: bool, mixer_transposed: bool) -> Tensor:
+    return x.new_empty(*x.shape[:-1], _mixer(values, matrices, mixer_transposed).width(x.size(-1)))
 
 
-@opaque(lambda handle, x, values, numbers, transposed, *kind: _result(x, values, *kind))
+@opaque(lambda handle, x, values, flat_recurrence, transposed, *kind: _result(x, values, *kind))
 def _series(
     handle: Tensor,
     x: Tensor,
     values: Tensor,
-    numbers: list[float],
+    flat_recurrence: list[float],
     transposed: bool,
     matrices: bool,
-    flipped: bool,
+    mixer_transposed: bool,
 ) -> Tensor:
     matrix = from_handle(handle).matrix(x.dtype)  # which may be more precise than x
-    mixer = _mixer(values.to(matrix.dtype), matrices, flipped)
-    out = total(matrix, transposed, triples(numbers), mixer, x.to(matrix.dtype).contiguous())
+    mixer = _mixer(values.to(matrix.dtype), matrices, mixer_transposed)
+    out = total(
+        matrix, transposed, triples(flat_recurrence), mixer, x.to(matrix.dtype).contiguous()
+    )
     return narrowed(out, x.dtype).detach()  # no view, which autograd could not add to
 
 
 @opaque(
-    lambda handle, grad, x, values, for_x, numbers, transposed, matrices, flipped: (
-        _result(grad, values, matrices, not flipped) if for_x else grad.new_empty(0),
+    lambda handle, grad, x, values, for_x, *how: (
+        _result(grad, values, how[-2], not how[-1]) if for_x else grad.new_empty(0),
         values.new_empty(values.shape),
     )
 )
@@ -100,14 +105,18 @@ def _series_gradients(
     x: Tensor | None,  # None where the coefficients need no gradient
     values: Tensor,
     for_x: bool,
-    numbers: list[float],
+    flat_recurrence: list[float],
     transposed: bool,
     matrices: bool,
-    flipped: bool,
+    mixer_transposed: bool,
 ) -> tuple[Tensor, Tensor]:
-    matrix, recurrence, dtype = from_handle(handle).matrix(grad.dtype), triples(numbers), grad.dtype
-    mixer = _mixer(values.to(matrix.dtype).contiguous(), matrices, flipped)
-    adjoint = matrix, not transposed, recurrence, mixer._replace(transposed=not flipped)
+    matrix, recurrence, dtype = (
+        from_handle(handle).matrix(grad.dtype),
+        triples(flat_recurrence),
+        grad.dtype,
+    )
+    mixer = _mixer(values.to(matrix.dtype).contiguous(), matrices, mixer_transposed)
+    adjoint = matrix, not transposed, recurrence, mixer._replace(transposed=not mixer_transposed)
     grad, x = (
         grad.to(matrix.dtype).contiguous(),
         x if x is None else x.to(matrix.dtype).contiguous(),

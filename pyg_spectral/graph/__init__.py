@@ -1,1 +1,1 @@
-"""The operator: which graph, which normalisation, and its reuse between calls."""
+"""A graph's matrix: reading the edges, normalising them, and reusing the result."""

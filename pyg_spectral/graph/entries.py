@@ -1,4 +1,4 @@
-"""The one implementation of the Laplacian and the normalised adjacency."""
+"""The Laplacian and adjacency in torch. `kernels/cpu/normalization.py` must agree with them."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from pyg_spectral.graph.checks import check_weight_values, is_clear, readable, v
 
 
 class Entries(NamedTuple):
-    """A matrix on a graph. `diagonal` is complete: it includes any loops in `edges`."""
+    """A matrix on a graph. Loops count in `diagonal`, unless the spec `needs_no_diagonal`."""
 
     edges: Tensor
     diagonal: Tensor
@@ -68,6 +68,7 @@ def normalized_entries(
             sampled, total, degree = degree, full_degree, full_degree
         else:
             sampled = sum_at(target, torch.ones_like(target, dtype=dtype), num_nodes)
+            # TorchScript cannot read the columns' names, which are in `kernels/degree_table.py`.
             degree, loop, loop_count, total = full_degree[:, :4].unbind(1)
         # Each sampled edge stands in for those of its target that were left out.
         weight = weight * (total / _nonzero(sampled)).index_select(0, target)

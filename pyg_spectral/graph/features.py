@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from pyg_spectral.graph.formats import checked_entries, is_matrix
+from pyg_spectral.graph.formats import checked_entries, is_sparse_matrix
 
 
 def checked_tensor(x: object, name: str = "x", shape: str = "[nodes, features]") -> Tensor:
@@ -35,7 +35,9 @@ def read_features(x: object, node_dim: int) -> Tensor:
             fix = "x.cfloat()" if x.is_complex() else "x.float()"
             raise ValueError(f"'x' must be of a floating-point type, not {x.dtype}. Pass {fix}.")
         return densified(x)
-    return x if x.layout == torch.strided or (x.dim() == 2 and is_matrix(x)) else x.to_dense()
+    return (
+        x if x.layout == torch.strided or (x.dim() == 2 and is_sparse_matrix(x)) else x.to_dense()
+    )
 
 
 def require_real(x: Tensor, cause: str, fix: str = "") -> None:
@@ -50,6 +52,6 @@ def densified(x: Tensor) -> Tensor:
     # Under vmap, even a to_dense() that does nothing falls back to a loop.
     if x.layout == torch.strided:
         return x
-    if x.dim() == 2 and is_matrix(x):
+    if x.dim() == 2 and is_sparse_matrix(x):
         checked_entries(x.detach(), x.dtype, "Sparse 'x'")  # torch would write out of bounds
     return x.to_dense()

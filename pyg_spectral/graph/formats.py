@@ -27,15 +27,15 @@ _CONVERSIONS = {
 }
 
 
-def is_matrix(value: Adj) -> bool:
+def is_sparse_matrix(value: Adj) -> bool:
     if isinstance(value, SparseTensor):
         return True
     return value.layout != torch.strided and is_torch_sparse_tensor(value)
 
 
 def is_sparse_graph(graph: object) -> bool:
-    """`is_matrix`, for anything that may be passed as a graph."""
-    return isinstance(graph, _GRAPHS) and is_matrix(graph)
+    """`is_sparse_matrix`, for anything that may be passed as a graph."""
+    return isinstance(graph, _GRAPHS) and is_sparse_matrix(graph)
 
 
 def coalesced(graph: Any) -> Any:

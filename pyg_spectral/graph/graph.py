@@ -78,8 +78,8 @@ class Graph:
         if num_nodes is None:
             sizes = [len(t) for t in (degree, mass) if t is not None and t.dim()]
             num_nodes = sizes[0] if sizes else declared_size(edge_index)
-        # Otherwise `x` may bring more, isolated nodes, and the edges are treated as plain ones.
-        self._sized = num_nodes is not None or kernel is not None
+        # Without a stated size, `x` may have more nodes. Such a call prepares the edges anew.
+        self._size_is_fixed = num_nodes is not None or kernel is not None
         num_nodes = int(maybe_num_nodes(index, num_nodes))
         pattern = pattern_of(index, (num_nodes, num_nodes), kernel)
         if weight is not None:
@@ -139,14 +139,14 @@ class Graph:
         )
         if index is self._edge_index:
             return self
-        size = self.num_nodes if self._sized else None
+        size = self.num_nodes if self._size_is_fixed else None
         moved = Graph(index, weight, size, degree=degree, mass=mass, kernel=self._kernel)
         moved._reach = self._reach
         return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
         build = partial(Graph, degree=self._degree, mass=self._mass, kernel=self._kernel)
-        size = self.num_nodes if self._sized else None
+        size = self.num_nodes if self._size_is_fixed else None
         return build, (self._edge_index, self._edge_weight, size), {"_reach": self._reach}
 
     def __repr__(self) -> str:

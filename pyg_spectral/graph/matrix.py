@@ -27,7 +27,7 @@ _MOST_KEPT = 16  # This bounds the memory of a graph that meets a new lambda_max
 
 
 def keep(kept: dict[Hashable, Any], key: Hashable, value: Made) -> Made:
-    """Store a value in a dictionary that must not grow without end."""
+    """Store a value, first emptying the whole dictionary if it is full."""
     if len(kept) >= _MOST_KEPT:
         kept.clear()
     kept[key] = value
@@ -46,8 +46,8 @@ class GraphMatrix:
     spec: Spec
     reverse: bool = False  # messages run from edge_index[1] to edge_index[0]
     sizes: tuple[int, int] | None = None  # of a bipartite graph, for each row of edge_index
-    # Where the kernels find the edges: their `Pattern`, or, while torch is watching, a tensor that
-    # is the handle of their `Prepared`. A matrix that only sends messages has neither.
+    # What gives the kernels their pattern: a `Pattern`, a `Prepared`, or while torch is watching,
+    # a tensor that is the handle of one. A matrix that only sends messages has no owner.
     owner: Handle | None = None
     is_constant: bool = False  # the weights are a private copy, and need no gradient
     may_wait: bool = True  # for a device, so that a failed check becomes an exception
@@ -90,40 +90,42 @@ class GraphMatrix:
         graph = self.edges, self.spec, self.reverse, self.sizes, self.owner, self.is_constant
         return GraphMatrix(*graph, self.may_wait, scale, shift, adjust, {})
 
-    def directed(self) -> Edges:
+    def senders_first(self) -> Edges:
         """The edges with their senders in the first row."""
         return self.edges.flipped() if self.reverse else self.edges
 
     def entries(self, dtype: torch.dtype) -> Entries:
         with self.checking():
-            entries = self.spec.entries(self.directed(), dtype)
+            entries = self.spec.entries(self.senders_first(), dtype)
             entries = entries if self.adjust is None else self.adjust(self.edges, entries)
         if isinstance(self.scale, Tensor) or self.scale != 1:
             entries = Entries(self.scale * entries.edges, self.scale * entries.diagonal)
         return Entries(entries.edges, entries.diagonal + self.shift) if self.shift else entries
 
-    def as_given(self) -> bool:
+    def needs_no_diagonal(self) -> bool:
         """Whether the edges alone hold the matrix. A stored diagonal of zeros would spread NaNs."""
-        return self.spec.keeps_edges(self.edges) and not self.shift
+        return self.spec.needs_no_diagonal(self.edges) and not self.shift
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """Values for the kernels' pattern: every edge as given, then any diagonal."""
         entries = self.entries(dtype)
-        if self.as_given():
+        if self.needs_no_diagonal():
             return entries.edges
         source, target = self.spec.positions(self.edges.edge_index)
         return torch.cat([entries.edges.masked_fill(source == target, 0.0), entries.diagonal])
 
     def index_and_values(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """`values`, with an index whose two rows hold the column and the row of each."""
-        index, values = self.spec.positions(self.directed().edge_index), self.values(dtype)
+        index, values = self.spec.positions(self.senders_first().edge_index), self.values(dtype)
         nodes = torch.arange(self.edges.num_nodes, dtype=index.dtype, device=index.device)
-        return index if self.as_given() else torch.cat([index, nodes.expand(2, -1)], dim=1), values
+        return index if self.needs_no_diagonal() else torch.cat(
+            [index, nodes.expand(2, -1)], dim=1
+        ), values
 
     def messages(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The matrix as an `edge_index` and its weights, for `propagate`."""
         index, entries = self.spec.positions(self.edges.edge_index.long()), self.entries(dtype)
-        return (index, entries.edges) if self.as_given() else with_diagonal(index, entries)
+        return (index, entries.edges) if self.needs_no_diagonal() else with_diagonal(index, entries)
 
     def product(self, dtype: torch.dtype) -> Product:
         """The matrix on a kernel. A complex one is in real form, with two rows for each node."""

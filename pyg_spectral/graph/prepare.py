@@ -68,13 +68,13 @@ def sampled_degrees(
         return None
     if spec.uses_degrees:
         return mark.true_degrees(index, weight, num_nodes, hops, user, mode)
-    mark.check_use_as_given(index, weight, reverse, hops, user, mode)
+    mark.check_use_without_degrees(index, weight, reverse, hops, user, mode)
     return None
 
 
 def _edges_of_graph(graph: Graph, edge_weight: Tensor | None, num_nodes: int | None) -> Edges:
     num_nodes = graph.num_nodes if num_nodes is None else num_nodes
-    if num_nodes < graph.num_nodes or (graph._sized and num_nodes != graph.num_nodes):
+    if num_nodes < graph.num_nodes or (graph._size_is_fixed and num_nodes != graph.num_nodes):
         raise ValueError(
             f"The Graph has {graph.num_nodes} nodes, but the features have {num_nodes}. "
             "Give the Graph its num_nodes, and 'x' its nodes along the layer's 'node_dim'."

@@ -32,14 +32,16 @@ def as_coalesced(matrix: Tensor) -> Tensor:
     if (
         node is not None
         and node.name().startswith("SparseCoo")
-        and _keep_graph not in node.metadata
+        and _differentiable_backward not in node.metadata
         and (built := saved_by(node, "result")) is not None
     ):
-        node.metadata[_keep_graph] = node.register_hook(partial(_keep_graph, coo_parts(built)[0]))
+        node.metadata[_differentiable_backward] = node.register_hook(
+            partial(_differentiable_backward, coo_parts(built)[0])
+        )
     return matrix.to_sparse_coo().coalesce()
 
 
-def _keep_graph(
+def _differentiable_backward(
     indices: Tensor, grad_inputs: tuple[Tensor, ...], grad_outputs: tuple[Tensor, ...]
 ) -> tuple[Tensor] | None:
     """The COO constructor's own gradient, by operations that autograd records."""

@@ -27,7 +27,7 @@ def limit(matrix: GraphMatrix) -> float:
 
 
 def is_within_limit(matrix: GraphMatrix) -> bool:
-    """Whether that is seen to hold, at no cost and without waiting for a device."""
+    """Whether the spectrum is known to lie in `[0, limit]`, without waiting for a device."""
     if limit(matrix) == math.inf:
         return False
     if matrix.spec.takes_signs or matrix.edges.edge_weight is None:
@@ -104,10 +104,13 @@ def _measured(matrix: GraphMatrix, name: str, *numbers: Any) -> list[Any]:
 def _measure(matrix: GraphMatrix, name: str, *numbers: float) -> list[Any]:
     if name in ("bounds", "condition number"):
         with matrix.checking():
-            spec, edges = matrix.spec, matrix.directed().for_float64()
+            spec, edges = matrix.spec, matrix.senders_first().for_float64()
             return [*spec.bounds(edges)] if name == "bounds" else [spec.condition_number(edges)]
     if name == "growth below zero":
-        numbers = 2 / _measured(matrix, "bounds")[1], -1.0, *numbers
+        high = _measured(matrix, "bounds")[1]
+        if not isinstance(high, Tensor) and high == 0:  # The whole spectrum lies below zero.
+            return [math.inf]
+        numbers = 2 / high, -1.0, *numbers
     scale, shift, steps = numbers
     signal, multiply = probe(matrix.unscaled().affine(scale, shift), 1)
     previous, term = signal, multiply(signal)
@@ -124,7 +127,7 @@ def _measured_at_run_time(handle: Tensor, name: str, numbers: list[float]) -> Te
 
 
 def has_no_negative_weight(edges: Edges) -> bool:
-    """Whether that can be seen at no cost, so without waiting for a device."""
+    """True only if the weights can be read without waiting for a device, and none is negative."""
     weight = edges.edge_weight
     return weight is None or (
         weight.is_cpu and is_readable(weight) and not (readable(weight) < 0).any()

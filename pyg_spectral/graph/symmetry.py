@@ -11,7 +11,7 @@ from pyg_spectral.graph.entries import sum_at
 ROUNDING = 1e-5
 # The share by which an edge's two directions may differ. `cdist` subtracts squared lengths, so in
 # float32 it leaves a Gaussian kernel of points around (20, 20) symmetric to only 1.3e-4.
-_UNEVEN = 5e-4
+_PAIR_TOLERANCE = 5e-4
 _EXACT = 1e-10  # the share of a node's weights that their sum may lose in float64
 
 
@@ -21,19 +21,19 @@ def scrambled(count: int, device: torch.device | None) -> Tensor:
     return (43758.5453 * (12.9898 * steps).sin()).remainder(1.0)
 
 
-def unbalanced(edges: Edges) -> Tensor:
+def asymmetric_nodes(edges: Edges) -> Tensor:
     """Nodes whose edges in and out differ by more than rounding. An undirected graph has none."""
     edges = edges.for_float64()
     imbalance = _imbalance(edges)
     if edges.edge_weight is None:
         return imbalance > _EXACT
-    suspect, certain = imbalance > ROUNDING, imbalance > 2 * _UNEVEN
+    suspect, certain = imbalance > ROUNDING, imbalance > 2 * _PAIR_TOLERANCE
     if is_clear(suspect & ~certain.any()):  # only a graph between the two needs a sort
         return certain
     return suspect & _has_unequal_pairs(edges)
 
 
-def is_uneven(edges: Edges) -> bool:
+def is_not_exactly_symmetric(edges: Edges) -> bool:
     """Whether the two directions of the edges differ at all, if only by rounding."""
     return bool((_imbalance(edges.for_float64()) > _EXACT).any())
 
@@ -59,7 +59,7 @@ def _imbalance(edges: Edges) -> Tensor:
 
 
 def _has_unequal_pairs(edges: Edges) -> Tensor:
-    """The nodes at which `A[i, j]` and `A[j, i]` differ by more than `_UNEVEN` of themselves."""
+    """The nodes at which `A[i, j]` and `A[j, i]` differ by more than `_PAIR_TOLERANCE`."""
     (source, target), nodes = edges.edge_index.long().unbind(), edges.num_nodes
     weight = _weights_between_nodes(edges).double()
     keys, order = (source.minimum(target) * nodes + source.maximum(target)).sort()
@@ -68,7 +68,7 @@ def _has_unequal_pairs(edges: Edges) -> Tensor:
         sum_at(pair, part, pair.size(0)).index_select(0, pair)
         for part in (weight.where(source < target, -weight), weight.abs(), torch.ones_like(weight))
     )
-    excess = (gap.abs() - _UNEVEN * both / 2).clamp(min=0) / count
+    excess = (gap.abs() - _PAIR_TOLERANCE * both / 2).clamp(min=0) / count
     at_ends = sum_at(source, excess, nodes) + sum_at(target, excess, nodes)
     return at_ends > ROUNDING / 2 * _size(edges, weight)  # as the probe may magnify it twofold
 
@@ -88,18 +88,18 @@ def _size(edges: Edges, values: Tensor) -> Tensor:
 
 
 def check_symmetric(edges: Edges, user: str) -> None:
-    if unbalanced(edges).any():
-        raise ValueError(asymmetry(edges, user))
+    if asymmetric_nodes(edges).any():
+        raise ValueError(asymmetry_message(edges, user))
 
 
-def asymmetry(edges: Edges, user: str) -> str:
+def asymmetry_message(edges: Edges, user: str) -> str:
     """The error for a graph that is not undirected."""
     if edges.samples_directed():
         return (
             f"{user} needs a symmetric adjacency, but the loader's graph is directed. Apply "
             "torch_geometric.transforms.ToUndirected to it first, or use a polynomial such as GPR."
         )
-    node = int(readable(unbalanced(edges).nonzero()[:1]).sum()) if edges.num_nodes else 0
+    node = int(readable(asymmetric_nodes(edges).nonzero()[:1]).sum()) if edges.num_nodes else 0
     fault = f"{user} needs a symmetric adjacency, but the edges into node {node} differ from "
     fault += "those out of it."
     sampled = (

@@ -138,7 +138,7 @@ class PolynomialLayer(SpectralLayer):
         if self.explain and self._strict:
             strict.check_mask_order(self, matrix, edge_index)
         elif self.explain:
-            same = edge_index.shape == matrix.edges.edge_index.shape and matrix.as_given()
+            same = edge_index.shape == matrix.edges.edge_index.shape and matrix.needs_no_diagonal()
             arguments["given_edges"] = None if same else matrix.edges.edge_index.long()
             arguments["masks_loops"] = isinstance(matrix.spec, Adjacency)
         return self._propagate_in_parts(edge_index, x, arguments)

@@ -46,16 +46,21 @@ class Operator:
         raise NotImplementedError
 
     def on_kernel(self, dtype: torch.dtype) -> OnKernel | None:
-        """`None` if autograd or a layer has to see each step."""
+        """The matrix for running a whole series at once, or `None` if each step has to be seen."""
         return None
 
     def by_columns(
-        self, run: Callable[["Operator", Tensor], Tensor], x: Tensor, inputs: int, outputs: int
+        self,
+        run: Callable[["Operator", Tensor], Tensor],
+        x: Tensor,
+        input_groups: int,
+        output_groups: int,
     ) -> Tensor:
         """Call `run` with an operator that holds all nodes, and with the features for that one.
 
-        `run` has to treat channels independently. The last axis of its argument is `inputs` groups
-        of channels, side by side, and that of its result is `outputs` groups.
+        Sharded features are exchanged for whole columns first. Otherwise this is `run(self, x)`.
+        `run` has to treat channels independently. The last axis of its argument holds
+        `input_groups` groups of channels, side by side, and that of its result `output_groups`.
         """
         return run(self, x)
 

@@ -78,12 +78,16 @@ class ShardedOperator(Operator):
         return ShardedOperator(self.inner.affine(scale, shift))
 
     def by_columns(
-        self, run: Callable[[Operator, Tensor], Tensor], x: Tensor, inputs: int, outputs: int
+        self,
+        run: Callable[[Operator, Tensor], Tensor],
+        x: Tensor,
+        input_groups: int,
+        output_groups: int,
     ) -> Tensor:
-        dim, width = self.node_dim, x.size(-1) // inputs
-        x = self.shards.to_columns(x.movedim(dim, 0).unflatten(-1, (inputs, width)))
+        dim, width = self.node_dim, x.size(-1) // input_groups
+        x = self.shards.to_columns(x.movedim(dim, 0).unflatten(-1, (input_groups, width)))
         out = run(self.inner, x.flatten(-2).movedim(0, dim))
-        out = out.movedim(dim, 0).unflatten(-1, (outputs, x.size(-1)))
+        out = out.movedim(dim, 0).unflatten(-1, (output_groups, x.size(-1)))
         return self.shards.to_rows(out.resolve_conj(), width).flatten(-2).movedim(0, dim)
 
     def own_channels(self, values: Tensor) -> Tensor:

@@ -8,7 +8,12 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.features import checked_tensor, densified, read_features
 from pyg_spectral.graph.laplacians.laplacian import Laplacian
 from pyg_spectral.graph.prepare import GraphLike, on_host, prepare
-from pyg_spectral.graph.symmetry import is_uneven, scrambled, symmetric_part, unbalanced
+from pyg_spectral.graph.symmetry import (
+    asymmetric_nodes,
+    is_not_exactly_symmetric,
+    scrambled,
+    symmetric_part,
+)
 from pyg_spectral.kernels.cpu.launch import jitted
 from pyg_spectral.products.complex import on_columns
 from pyg_spectral.solvers.conjugate_gradients import solve
@@ -59,8 +64,8 @@ def interpolate(
             f"{list(known.shape)}. torch_geometric.utils.index_to_mask makes one of indices."
         )
     laplacian = prepare(edge_index, edge_weight, nodes, Laplacian(None, None))
-    if is_uneven(laplacian.edges):  # conjugate gradients need exact symmetry
-        if unbalanced(laplacian.edges).any():
+    if is_not_exactly_symmetric(laplacian.edges):  # conjugate gradients need exact symmetry
+        if asymmetric_nodes(laplacian.edges).any():
             raise ValueError(
                 "interpolate needs an undirected graph. Apply "
                 "torch_geometric.transforms.ToUndirected with reduce='mean', which gives both "

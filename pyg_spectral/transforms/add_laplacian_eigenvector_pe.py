@@ -13,7 +13,7 @@ from pyg_spectral.graph.checks import check_count
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.laplacians.laplacian import Laplacian
 from pyg_spectral.graph.normalize import result_dtype
-from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.graph.symmetry import asymmetric_nodes
 from pyg_spectral.solvers.eigenspaces import Quota
 from pyg_spectral.transforms.base import GraphTransform
 from pyg_spectral.transforms.batches import for_each_graph, rebatched
@@ -51,7 +51,11 @@ class AddLaplacianEigenvectorPE(GraphTransform, pyg.AddLaplacianEigenvectorPE):
 
     def _encoding(self, edges: Edges) -> Tensor:
         dtype = result_dtype(None, edges.edge_weight)
-        found = self._directed(edges) if unbalanced(edges).any() else self._undirected(edges, dtype)
+        found = (
+            self._directed(edges)
+            if asymmetric_nodes(edges).any()
+            else self._undirected(edges, dtype)
+        )
         padded = torch.nn.functional.pad(found, (0, self.k - found.size(1)))
         return padded.to(edges.edge_index.device, dtype)
 

@@ -12,7 +12,7 @@ from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import sum_at
 from pyg_spectral.graph.laplacians.laplacian import Laplacian
 from pyg_spectral.graph.laplacians.sender import SenderLaplacian
-from pyg_spectral.graph.symmetry import ROUNDING, is_uneven, unbalanced
+from pyg_spectral.graph.symmetry import ROUNDING, asymmetric_nodes, is_not_exactly_symmetric
 from pyg_spectral.solvers.components import nonzero_entries
 from pyg_spectral.solvers.largest import directed_radius, symmetric_radius
 from pyg_spectral.transforms.base import GraphTransform
@@ -62,7 +62,7 @@ class LambdaMax(GraphTransform):
         edges = self._edges(data)
         positive = not edges.has_negative_weight()
         has_roots = positive or edges.mass is not None  # of what it is normalised by
-        symmetric = (has_roots or self.normalization != "rw") and not unbalanced(edges).any()
+        symmetric = (has_roots or self.normalization != "rw") and not asymmetric_nodes(edges).any()
         # There, "rw" has the eigenvalues of "sym".
         normalization = "sym" if symmetric and self.normalization else self.normalization
         spec = (Laplacian if normalization == "rw" else SenderLaplacian)(
@@ -71,7 +71,7 @@ class LambdaMax(GraphTransform):
         row, col, values = nonzero_entries(edges, spec, symmetric)
         matrix = scipy.sparse.csr_array((values, (row, col)), (edges.num_nodes,) * 2)
         radius = symmetric_radius(matrix, positive) if symmetric else directed_radius(matrix)
-        if symmetric and is_uneven(edges):  # a layer runs on the weights as they are
+        if symmetric and is_not_exactly_symmetric(edges):  # a layer runs on the weights as they are
             radius *= 1 + 2 * ROUNDING + _degree_gap(edges.for_float64())
         limit = spec.limit() if positive and edges.mass is None else math.inf
         data[self.attr_name] = min(radius * _FLOAT32_ROOM, limit)

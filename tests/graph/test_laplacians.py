@@ -15,6 +15,8 @@ from torch_geometric.utils import from_scipy_sparse_matrix
 
 from examples.common import read_mesh
 from pyg_spectral import Eigenbasis, Graph, dirichlet_energy, filters, nn, normalize, required_hops
+from pyg_spectral.graph.edges import Edges
+from pyg_spectral.graph.laplacians.sender import SenderLaplacian
 from pyg_spectral.nn import ChebConv, FilterConv, FilterProp, FourierConv
 from pyg_spectral.transforms import AddChebyshevTerms, AddEigenbasis, FaceToCotangent, LambdaMax
 
@@ -263,3 +265,14 @@ LINE = Data(pos=torch.arange(3.0)[:, None].repeat(1, 3), face=torch.tensor([[0],
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_bounds_hold_where_degrees_are_summed_at_the_senders():
+    star = torch.stack([torch.zeros(9, dtype=torch.long), torch.arange(1, 10)])
+    assert SenderLaplacian(None, None).bounds(Edges(star, None, 10)).high >= 9
+
+
+def test_a_spectrum_wholly_below_zero_is_refused_by_name():
+    graph = Graph(torch.tensor([[0, 1], [1, 0]]), -torch.ones(2), mass=torch.ones(2))
+    with pytest.raises(ValueError, match=r"[Nn]egative"):
+        nn.FilterProp(filters.Heat(1.0), normalization="rw")(torch.randn(2, 3), graph)

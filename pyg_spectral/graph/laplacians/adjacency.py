@@ -31,7 +31,7 @@ class Adjacency(Spec):
     def uses_degrees(self) -> bool:
         return self.normalization is not None
 
-    def keeps_edges(self, edges: Edges) -> bool:
+    def needs_no_diagonal(self, edges: Edges) -> bool:
         return self.self_loops == 0 and edges.full_degree is None
 
 

@@ -9,11 +9,11 @@ Number = float | Tensor  # a tensor where its value may not be known yet
 
 
 class Bounds(NamedTuple):
-    """The eigenvalues' real parts lie in `[low, high]`, and no imaginary part is wider."""
+    """The eigenvalues lie in the disc whose diameter is `[low, high]`."""
 
     low: Number
     high: Number
-    diagonal: Number  # the largest entry there, which a real spectrum reaches
+    diagonal: Number  # the largest diagonal entry. A real spectrum ends no lower than this.
 
 
 def highest(values: Tensor) -> Tensor:

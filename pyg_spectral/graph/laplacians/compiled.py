@@ -48,7 +48,7 @@ def compiled_matrix(
         table = table.to(dtype).contiguous()
     weight = None if weight is None else weight.to(dtype).contiguous()
     mass = None if mass is None else mass.to(dtype).contiguous()
-    as_given = not shift and spec.keeps_edges(edges)
+    as_given = not shift and spec.needs_no_diagonal(edges)
     recipe = Recipe(*options, weight, table, mass, reverse, as_given, scale, shift)
     matrix = RecipeMatrix(pattern, index.size(1), dtype, recipe)
     return matrix if matrix.has_valid_weights() else None

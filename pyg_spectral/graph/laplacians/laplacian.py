@@ -13,7 +13,7 @@ from pyg_spectral.graph.laplacians.adjacency import Adjacency
 from pyg_spectral.graph.laplacians.bounds import Bounds, Number, gershgorin, highest
 from pyg_spectral.graph.laplacians.mass import divided_by_mass
 from pyg_spectral.graph.laplacians.spec import Spec
-from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.graph.symmetry import asymmetric_nodes
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,18 @@ class Laplacian(Spec):
         return degree.masked_fill(degree == 0, 1.0)
 
     def bounds(self, edges: Edges) -> Bounds:
-        sizes, diagonal = self.measured(edges)
+        off_diagonal, diagonal = self.measured(edges)
         source, target = edges.edge_index
-        radii = sum_at(target, sizes.abs(), edges.num_nodes)
+        radii = sum_at(target, off_diagonal.abs(), edges.num_nodes)
         lowest, largest, top = map(to_tensor, gershgorin(diagonal, radii))
         high = 2 * top
         if self.normalization is None and edges.full_degree is None:
-            # Merris's bound: a node's degree, plus the mean degree of its neighbours.
-            around = sum_at(target, sizes.abs() * radii.index_select(0, source), edges.num_nodes)
-            high = high.minimum(highest(radii + around / radii.masked_fill(radii == 0, 1.0)))
-        signed = (sizes > 0).any()
+            # Merris's bound: a diagonal entry, plus the mean radius of that node's neighbours.
+            around = sum_at(
+                target, off_diagonal.abs() * radii.index_select(0, source), edges.num_nodes
+            )
+            high = high.minimum(highest(diagonal + around / radii.masked_fill(radii == 0, 1.0)))
+        signed = (off_diagonal > 0).any()  # An entry is minus its edge's weight.
         # Callers take a bound below 0 as the sign of negative weights, so it must not be 0 itself.
         low = torch.where(signed, lowest.clamp(max=-1e-300), 0.0)
         return Bounds(low, torch.where(signed, largest, high), top)
@@ -70,4 +72,4 @@ class Laplacian(Spec):
             ratio = (highest(degree) * highest(1 / degree)).sqrt().clamp(min=1.0)
         if edges.full_degree is not None:  # a sample stands for its full graph
             return torch.where(edges.samples_directed(), math.inf, ratio)
-        return torch.where(unbalanced(edges).any(), math.inf, ratio)
+        return torch.where(asymmetric_nodes(edges).any(), math.inf, ratio)

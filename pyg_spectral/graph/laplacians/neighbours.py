@@ -30,7 +30,7 @@ class Neighbours(Spec):
             values = values * weight
         return Entries(values, values.new_zeros(edges.num_nodes))
 
-    def keeps_edges(self, edges: Edges) -> bool:
+    def needs_no_diagonal(self, edges: Edges) -> bool:
         return True
 
 

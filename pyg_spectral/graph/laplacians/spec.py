@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import Entries, sum_at
 from pyg_spectral.graph.laplacians.bounds import Bounds, Number, gershgorin
-from pyg_spectral.graph.symmetry import unbalanced
+from pyg_spectral.graph.symmetry import asymmetric_nodes
 
 
 @dataclass(frozen=True)
@@ -58,32 +58,35 @@ class Spec:
         return edge_index
 
     def entries(self, edges: Edges, dtype: torch.dtype) -> Entries:
-        """A value for each edge, in their order, and the diagonal. Those of loops are ignored."""
+        """A value for each edge, in their order, and the diagonal.
+
+        The values of loops are ignored, unless `needs_no_diagonal` is true.
+        """
         raise NotImplementedError
 
-    def keeps_edges(self, edges: Edges) -> bool:
+    def needs_no_diagonal(self, edges: Edges) -> bool:
         """Whether the edges as given, loops included, are the whole matrix."""
         return False
 
     def limit(self) -> float:
-        """The spectrum lies in `[0, limit]` without negative weights or a mass, if finite."""
+        """The spectrum's upper end, given no mass or negative weight. Infinite if none is known."""
         return math.inf
 
     def bounds(self, edges: Edges) -> Bounds:
         """An interval that holds the spectrum, from the sums of the rows."""
-        sizes, diagonal = self.measured(edges)
-        radii = sum_at(edges.edge_index[1], sizes.abs(), edges.num_nodes)
+        off_diagonal, diagonal = self.measured(edges)
+        radii = sum_at(edges.edge_index[1], off_diagonal.abs(), edges.num_nodes)
         return gershgorin(diagonal, radii)
 
     def condition_number(self, edges: Edges) -> Number:
         """That of the real eigenvectors: 1 if the matrix is symmetric, and infinite if unknown."""
         weighted = edges._replace(edge_weight=self.measured(edges)[0])
-        return torch.where(unbalanced(weighted).any(), math.inf, 1.0)
+        return torch.where(asymmetric_nodes(weighted).any(), math.inf, 1.0)
 
     def measured(self, edges: Edges) -> Entries:
         """The entries in float64 and without a gradient, with zeros for loops."""
-        sizes, diagonal = self.entries(edges, torch.float64)
-        return Entries(sizes.detach().masked_fill(edges.is_loop(), 0.0), diagonal.detach())
+        values, diagonal = self.entries(edges, torch.float64)
+        return Entries(values.detach().masked_fill(edges.is_loop(), 0.0), diagonal.detach())
 
     def _names(self) -> tuple[str, ...]:
         return self.__match_args__

@@ -6,8 +6,15 @@ from torch_geometric.data import Data
 
 from pyg_spectral.graph.edges import Edges
 from pyg_spectral.graph.entries import degree_table, last_loops, sum_at
-from pyg_spectral.graph.symmetry import unbalanced
-from pyg_spectral.kernels.degree_table import INCOMING, LOADER_COLUMNS, LOOP_COUNT
+from pyg_spectral.graph.symmetry import asymmetric_nodes
+from pyg_spectral.kernels.degree_table import (
+    EDGE_COUNT,
+    INCOMING,
+    LOADER_COLUMNS,
+    LOOP_COUNT,
+    LOOPS,
+    STORED_COLUMNS,
+)
 
 # Stored datasets depend on this name and on the columns of `full_degree_table`.
 DEGREE_ATTR = "full_degree"
@@ -28,7 +35,7 @@ def full_degree_table(edges: Edges, dtype: torch.dtype) -> Tensor:
 def loader_table(edges: Edges, dtype: torch.dtype) -> Tensor:
     """That table, with the further columns that `kernels/degree_table.py` names."""
     table, (source, target) = full_degree_table(edges, dtype), edges.edge_index
-    directed, last = bool(unbalanced(edges).any()), table[:, LOOP_COUNT].clamp(max=1)
+    directed, last = bool(asymmetric_nodes(edges).any()), table[:, LOOP_COUNT].clamp(max=1)
     if edges.edge_weight is not None:
         last = last_loops(source, target, edges.edge_weight.to(dtype), edges.num_nodes)
     outgoing = (full_degree_table(edges.flipped(), dtype) if directed else table)[:, INCOMING]
@@ -58,15 +65,15 @@ def check_current(edges: Edges, data: Data) -> None:
     assert stored is not None
     sample = is_sample(data)
     if sample:  # with replacement, an edge may have been drawn several times
-        names = data.e_id if "edge_index" in data and "e_id" in data else index[0]
-        names = names if len(names) == index.size(1) else index[0]  # edges were dropped since
-        repeats, slot = torch.unique(names.long() * num_nodes + index[1], return_inverse=True)
-        first = slot.new_empty(len(repeats)).scatter_(
+        ids = data.e_id if "edge_index" in data and "e_id" in data else index[0]
+        ids = ids if len(ids) == index.size(1) else index[0]  # edges were dropped since
+        distinct, slot = torch.unique(ids.long() * num_nodes + index[1], return_inverse=True)
+        first = slot.new_empty(len(distinct)).scatter_(
             0, slot, torch.arange(len(slot), device=slot.device)
         )
         index, weight = index[:, first], weight if weight is None else weight[first]
     found = full_degree_table(Edges(index, weight, num_nodes), stored.dtype)
-    seen_whole = (found[:, 3] >= stored[:, 3]) | (not sample)
+    seen_whole = (found[:, EDGE_COUNT] >= stored[:, EDGE_COUNT]) | (not sample)
     if not torch.allclose(found[seen_whole], stored[seen_whole], rtol=1e-4, atol=0):
         raise ValueError(
             f"The edges or weights have changed since '{DEGREE_ATTR}' was stored. Apply "
@@ -79,7 +86,7 @@ def check_full_degree(
     degree: Tensor, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int
 ) -> None:
     if (
-        degree.shape not in ((num_nodes,), (num_nodes, 4), (num_nodes, LOADER_COLUMNS))
+        degree.shape not in ((num_nodes,), (num_nodes, STORED_COLUMNS), (num_nodes, LOADER_COLUMNS))
         or degree.device != edge_index.device
     ):
         raise ValueError(
@@ -96,9 +103,9 @@ def check_full_degree(
         used = source != target if edge_weight is None else (source != target) & (edge_weight != 0)
         mismatch = bool((degree[target[used]] <= 0).any())
     else:
-        unit = torch.equal(degree[:, 0] + degree[:, 1], degree[:, 3])
+        unit = torch.equal(degree[:, INCOMING] + degree[:, LOOPS], degree[:, EDGE_COUNT])
         other_weights = not unit if edge_weight is None else unit and (edge_weight != 1).any()
-        mismatch = bool(other_weights or (degree[target, 3] == 0).any())
+        mismatch = bool(other_weights or (degree[target, EDGE_COUNT] == 0).any())
     if mismatch:
         raise ValueError(
             "The degrees do not belong to these edges and weights. Compute them last, after "

@@ -60,7 +60,8 @@ class Sample(NamedTuple):
         table = self._table(own, index, weight, learned, is_start)[:nodes].to(index.device)
         if is_start:
             return table
-        # The table holds each node's loops, so the other edges must not make up for a dropped one.
+        # Loops come from the table, so a dropped one must leave the edge count, or the other
+        # edges would be scaled up to stand in for it.
         drawn, loops, kept = (
             torch.bincount(ends, minlength=len(self.counts))[:nodes]
             for ends in (own[1], own[1, own[0] == own[1]], index[1, index[0] == index[1]])
@@ -94,8 +95,8 @@ class Sample(NamedTuple):
             "Convert the loader after any change to them, and select them along with edges."
         )
 
-    def check_use_as_given(self, index: Tensor, weight: Tensor | None) -> None:
-        """For a layer that needs no degrees: refuse edges or weights that hide the sample's rim."""
+    def check_use_without_degrees(self, index: Tensor, weight: Tensor | None) -> None:
+        """Refuse edges that were reversed, and weights that were normalised on the sample."""
         if self.counts is None or index.numel() == 0:
             return
         directed = self.reach.fan_outs is not None and self.counts[0, DIRECTED]

@@ -72,7 +72,7 @@ class Mark(NamedTuple):
             watched=mode.watched or mode.plain_ops,
         )
 
-    def check_use_as_given(
+    def check_use_without_degrees(
         self,
         index: Tensor,
         weight: Tensor | None,
@@ -145,7 +145,8 @@ class SampledIndex(Tensor):
             if isinstance(result, (tuple, list)):
                 return type(result)(map(marking, result))
             if isinstance(result, Tensor) and result.layout != torch.strided:
-                return mark.on(result, marked[-1].renumbered)  # its indices come last
+                # The last marked argument of a sparse constructor is its indices.
+                return mark.on(result, marked[-1].renumbered)
             if isinstance(result, Tensor) and result.dtype in _INTEGERS and result.dim() > 0:
                 return mark.on(result, renumbered)
             return result
@@ -190,7 +191,10 @@ class SampledIndex(Tensor):
 
 
 def _renumbers(func: Any, first: Any, marked: list[SampledIndex]) -> bool:
-    """Whether an operation's values come from elsewhere than the batch's node numbers."""
+    """Whether an operation's values come from elsewhere than the batch's node numbers.
+
+    `table[edge_index]` renumbers the nodes, whereas `edge_index[:, mask]` only selects edges.
+    """
     if func.__name__.startswith("new_"):  # such as new_empty, which takes only the type
         return True
     if not (isinstance(first, Tensor) and first.layout == torch.strided and first.dim() == 1):
@@ -240,5 +244,5 @@ def _check_use_as_given(
     sample.reach.check(hops, user)
     if reverse and sample.reach.fan_outs is not None:
         raise ValueError(SAMPLED_BACKWARDS)
-    sample.check_use_as_given(index, weight)
+    sample.check_use_without_degrees(index, weight)
     return torch.ones((), dtype=torch.bool, device="cpu")

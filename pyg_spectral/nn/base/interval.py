@@ -12,7 +12,7 @@ from pyg_spectral.graph import spectrum
 from pyg_spectral.graph.checks import largest, readable
 from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.graph.matrix import GraphMatrix
-from pyg_spectral.graph.symmetry import ROUNDING, asymmetry
+from pyg_spectral.graph.symmetry import ROUNDING, asymmetry_message
 
 _TOO_LOW = "The filter's lambda_max is below the Laplacian's largest eigenvalue"
 _NEGATIVE = "Negative weights or entries can give negative eigenvalues, where no series holds"
@@ -28,7 +28,7 @@ def check_real_spectrum(matrix: GraphMatrix, user: str) -> Number:
         edges = matrix.edges
         weight = None if edges.edge_weight is None else readable(edges.edge_weight)
         weight = weight if weight is None or weight.dim() == 1 else None
-        raise ValueError(asymmetry(edges._replace(edge_weight=weight), user))
+        raise ValueError(asymmetry_message(edges._replace(edge_weight=weight), user))
     # Cotangent weights may be negative and do no harm, so there `check_series_holds` measures it.
     unsure = matrix.edges.mass is None and not spectrum.is_within_limit(matrix)
     if unsure and matrix.violates(spectrum.bounds(matrix).low < 0, _NEGATIVE):

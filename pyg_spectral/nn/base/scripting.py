@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_spectral.graph.checks import check_index_range, check_index_type, check_weight_shape
-from pyg_spectral.graph.formats import is_matrix, read_matrix
+from pyg_spectral.graph.formats import is_sparse_matrix, read_matrix
 from pyg_spectral.nn.base.drop_in import DropIn
 
 
@@ -27,7 +27,7 @@ class Scriptable(DropIn):
         self, x: Tensor, graph: Adj, edge_weight: OptTensor
     ) -> tuple[Tensor, OptTensor]:
         num_nodes, weight = x.size(self.node_dim), edge_weight
-        if is_matrix(graph):
+        if is_sparse_matrix(graph):
             reverse = self.flow == "target_to_source"
             index, weight = read_matrix(graph, edge_weight, num_nodes, reverse, False)
         else:

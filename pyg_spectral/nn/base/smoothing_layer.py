@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from pyg_spectral._torch.modes import are_plain
-from pyg_spectral.evaluate.apply import apply, apply_then, finish
+from pyg_spectral.evaluate.apply import apply, apply_then_map, finish
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.linear import plain_parameters, transform
 from pyg_spectral.graph.features import densified, read_features
@@ -30,7 +30,7 @@ class SmoothingLayer(AdjacencyLayer):
         held = self._strict and getattr(self, self._cache) is not None  # PyG's outlasts `cached`
         mode, reuses = adjacency.mode, held or (self.cached and self.K > 0)
         if not (reuses and adjacency.holds_all_nodes):  # Ranks have to act alike, so none reuses.
-            return as_autocast(apply_then(adjacency, expansion, x, self.lin), mode)
+            return as_autocast(apply_then_map(adjacency, expansion, x, self.lin), mode)
         filtered = _filtered_once(adjacency, expansion, densified(x))
         if self._strict and adjacency.matrix.edges.full_degree is None:
             strict.hold(self, self._cache, filtered, "features and graph", mode)

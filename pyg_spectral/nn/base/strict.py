@@ -33,7 +33,7 @@ def refuse(layer: Any, differs: Tensor | bool, cause: str, fix: str) -> None:
 
 def check_half_degrees(layer: Any, matrix: GraphMatrix) -> None:
     """For float16 weights, in a layer that uses PyG's `gcn_norm`."""
-    edges, weight = matrix.directed(), matrix.edges.edge_weight
+    edges, weight = matrix.senders_first(), matrix.edges.edge_weight
     if weight is not None and matrix.spec.uses_degrees and edges.full_degree is None:
         degree = sum_at(edges.edge_index[1], weight.detach().float(), edges.num_nodes)
         cause = "PyG sums these degrees in float16, where they overflow"

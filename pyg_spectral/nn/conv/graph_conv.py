@@ -4,7 +4,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
-from pyg_spectral.evaluate.apply import apply_then
+from pyg_spectral.evaluate.apply import apply_then_map
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.graph.prepare import GraphLike
 from pyg_spectral.nn.base.bipartite import read_pair
@@ -48,7 +48,7 @@ class GraphConv(NeighbourLayer, pyg.GraphConv):
         neighbours = self.neighbours((source, target), edge_index, edge_weight, size)
         root = None if target is None else (self.lin_root, target)
         return as_autocast(
-            apply_then(neighbours, ONE_HOP, source, self.lin_rel, root), neighbours.mode
+            apply_then_map(neighbours, ONE_HOP, source, self.lin_rel, root), neighbours.mode
         )
 
     def message(self, x_j: Tensor, edge_weight: OptTensor = None) -> Tensor:

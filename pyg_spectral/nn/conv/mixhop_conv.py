@@ -5,7 +5,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from pyg_spectral.evaluate.apply import apply_then, finish
+from pyg_spectral.evaluate.apply import apply_then_map, finish
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.evaluate.linear import plain_parameters, transform
 from pyg_spectral.evaluate.recurrence import powers, terms
@@ -48,7 +48,7 @@ class MixHopConv(AdjacencyLayer, pyg.MixHopConv):
         )
         if plain and sum(chosen) * self.out_channels < chosen[-1] * x.size(-1):
             # The powers then share no product, but all of them together are narrower than `x`.
-            outs = {p: apply_then(adjacency, Expansion(powers(p)), x, lins[p]) for p in chosen}
+            outs = {p: apply_then_map(adjacency, Expansion(powers(p)), x, lins[p]) for p in chosen}
         else:
             each = terms(adjacency.step, powers(chosen[-1]), widened(x, self.node_dim))
             outs = {

@@ -7,7 +7,7 @@ from torch_geometric.typing import OptPairTensor, Size
 
 from pyg_spectral._torch.devices import as_type
 from pyg_spectral._torch.modes import read_mode
-from pyg_spectral.evaluate.apply import apply_then
+from pyg_spectral.evaluate.apply import apply_then_map
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.evaluate.linear import transform
 from pyg_spectral.graph.features import require_real
@@ -58,6 +58,6 @@ class SAGEConv(NeighbourLayer, pyg.SAGEConv):
         neighbours = self.neighbours((source, target), edge_index, None, size)
         root = (self.lin_r, target) if self.root_weight and target is not None else None
         out = as_autocast(
-            apply_then(neighbours, ONE_HOP, source, self.lin_l, root), neighbours.mode
+            apply_then_map(neighbours, ONE_HOP, source, self.lin_l, root), neighbours.mode
         )
         return F.normalize(out, dim=-1) if self.normalize else out

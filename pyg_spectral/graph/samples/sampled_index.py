@@ -83,7 +83,7 @@ class Mark(NamedTuple):
     ) -> None:
         """The checks of a layer that uses no degrees."""
         constant = None if weight is None or weight.requires_grad else weight
-        passed = _check_use_as_given(
+        passed = _check_use_without_degrees(
             self.handle,
             index,
             constant,
@@ -232,7 +232,7 @@ def _true_degrees(
 
 
 @opaque(lambda handle, *_: handle.new_empty((), dtype=torch.bool))
-def _check_use_as_given(
+def _check_use_without_degrees(
     handle: Tensor,
     index: Tensor,
     weight: Tensor | None,

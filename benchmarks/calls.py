@@ -64,10 +64,18 @@ def known_graphs(graphs: Graphs) -> Iterator[Target]:
     def heat(training: bool, learns: bool, width: int, _: int) -> Contenders:
         x, own = features(roads, width), nn.FilterProp(filters.Heat(1.0, learnable=learns))
         given = nn.FilterProp(filters.Chebyshev(own.num_hops, learnable=learns))
-        return {
-            name: on_edges(layer, x, roads, training=training)
-            for name, layer in (("ours", own), ("Chebyshev", given))
-        }
+
+        def moving(layer: nn.FilterProp) -> Step:
+            step, parameters = on_edges(layer, x, roads, training=training)(), [*layer.parameters()]
+
+            def run() -> torch.Tensor:
+                for parameter in parameters if training else ():
+                    parameter.data.add_(1e-6)  # as an optimiser would, so that nothing is reused
+                return step()
+
+            return run
+
+        return {"ours": partial(moving, own), "Chebyshev": partial(moving, given)}
 
     for label, case in {
         "inference": (False, True),

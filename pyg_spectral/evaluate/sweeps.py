@@ -4,6 +4,7 @@ Tensors here are contiguous, with their nodes first.
 """
 
 from itertools import count
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,10 +14,15 @@ from pyg_spectral.evaluate.recurrence import Recurrence, Step, clenshaw, terms
 from pyg_spectral.kernels.buffers import empty
 from pyg_spectral.kernels.matrix import Matrix
 from pyg_spectral.kernels.update import Update
-from pyg_spectral.solvers.inverse import Inverse
 
 
-def recycling_step(matrix: Matrix | Inverse, transposed: bool, keep: Tensor | None = None) -> Step:
+class Stepping(Protocol):
+    """A `Matrix`, or anything else that takes an update as it does."""
+
+    def step(self, x: Tensor, update: Update, transposed: bool, out: Tensor | None) -> Tensor: ...
+
+
+def recycling_step(matrix: Stepping, transposed: bool, keep: Tensor | None = None) -> Step:
     """A step that overwrites the term before last, unless that is `keep`."""
 
     def step(x: Tensor, update: Update) -> Tensor:

@@ -35,10 +35,14 @@ def unhooked_parameters(module: Module) -> dict[str, Any] | None:
 
 
 def own_tensors(module: Module) -> list[Tensor] | None:
-    """The module's parameters and buffers, unless it is hooked or holds other tensors too."""
-    if unhooked_parameters(module) is None or Tensor in map(type, module.__dict__.values()):
+    """The module's parameters and buffers, unless it is hooked."""
+    if unhooked_parameters(module) is None:
         return None
     return [t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None]
+
+
+def is_leaf(module: Module) -> bool:
+    return not module._modules
 
 
 def parameters_of(module: Module) -> list[Tensor]:

@@ -33,7 +33,8 @@ def plain_parameters(lin: Linear, x: Tensor, mode: Mode) -> tuple[Tensor, Tensor
     if parameters is None or mode.global_hooks:
         return None
     weight = parameters.get("weight")
-    if type(weight) is not Parameter and type(weight) is not Tensor:
+    # A bias that is missing here may have become a buffer or a plain attribute.
+    if (type(weight) is not Parameter and type(weight) is not Tensor) or "bias" not in parameters:
         return None
     if mode.tracing or (weight.shape[1], weight.dtype, weight.device) != (
         x.shape[-1],
@@ -41,7 +42,7 @@ def plain_parameters(lin: Linear, x: Tensor, mode: Mode) -> tuple[Tensor, Tensor
         x.device,
     ):
         check_weight(weight, x, mode)
-    return weight, parameters.get("bias")
+    return weight, parameters["bias"]
 
 
 def check_weight(weight: Tensor, x: Tensor, mode: Mode) -> None:

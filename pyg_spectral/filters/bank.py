@@ -89,9 +89,8 @@ class Bank(Filter):
         converted = any(part.converted for part in parts)
         return longest._replace(coefficients=joined, converted=converted)
 
-    def _numbers(self, reads_device: bool) -> list[Any] | None:
-        parts = [super()._numbers(reads_device), *(f._numbers(reads_device) for f in self.filters)]
-        return None if None in parts else parts
+    def _members(self) -> list[Filter]:
+        return list(self.filters)
 
     def _polynomials(self) -> list[Filter]:
         return [part for member in self.filters for part in member._polynomials()]

@@ -17,7 +17,7 @@ from pyg_spectral._torch.devices import (
     working_dtype,
 )
 from pyg_spectral._torch.modes import are_plain
-from pyg_spectral._torch.modules import own_tensors, parameters_of
+from pyg_spectral._torch.modules import is_leaf, own_tensors, parameters_of
 from pyg_spectral.evaluate.expansion import Expansion
 from pyg_spectral.filters.projection import (
     chebyshev_expansion,
@@ -31,13 +31,16 @@ from pyg_spectral.graph.laplacians.bounds import Number
 from pyg_spectral.graph.symmetry import ROUNDING
 
 Kind = TypeVar("Kind", bound=type)
-_OPTION_TYPES = {bool, int, float, tuple, type(None)}
+_OPTION_TYPES = {bool, int, float, str, tuple, type(None)}
+_NO_OPTIONS = {*vars(torch.nn.Module()), "_initial"}
 
 
 def formula(kind: Kind) -> Kind:
     """Declare that the response depends on nothing but the filter's own tensors and options.
 
-    Layers then reuse its expansion while those stay the same. A subclass does not inherit this.
+    It must not depend on `training` either. Layers then reuse its expansion while those stay the
+    same, provided that it has no submodule, and that its options are plain numbers, strings or
+    tuples. A subclass does not inherit this.
     """
     kind._formula = kind, kind.forward  # type: ignore[attr-defined]
     return kind
@@ -137,20 +140,28 @@ class Filter(torch.nn.Module):
         coefficients = self._chebyshev(degree, end, self._device() or device)
         return chebyshev_expansion(coefficients, end, real=self.degree is None)
 
-    def _numbers(self, reads_device: bool) -> list[Any] | None:
-        """All that a `formula`'s response depends on, or `None` if it may read anything else.
+    def _numbers(self, reads_device: bool, grad: bool) -> list[Any] | None:
+        """All that a `formula`'s response depends on, or `None` if its expansion cannot be reused.
 
-        It is also `None` for tensors on an accelerator, unless the caller `reads_device` anyway.
+        That is so if it may read anything else, or needs a gradient while `grad` is on. It is also
+        so for tensors on an accelerator, unless the caller `reads_device` anyway.
         """
         kind, tensors = type(self), own_tensors(self)
         if self._formula != (kind, kind.forward) or tensors is None or not are_plain(*tensors):
             return None
-        numbers = [value for value in self.__dict__.values() if type(value) in _OPTION_TYPES]
+        numbers: list[Any] = [kind]
         for tensor in tensors:
-            if not (tensor.is_cpu or reads_device):
+            if (grad and tensor.requires_grad) or not (tensor.is_cpu or reads_device):
                 return None
             numbers += tensor.dtype, tensor.device, tensor.requires_grad, tensor.tolist()
-        return [kind, *numbers]
+        options = {name: v for name, v in self.__dict__.items() if name not in _NO_OPTIONS}
+        parts = [part._numbers(reads_device, grad) for part in self._members()]
+        is_known = _OPTION_TYPES.issuperset(map(type, options.values())) and None not in parts
+        return [numbers, options, parts] if is_known and (parts or is_leaf(self)) else None
+
+    def _members(self) -> list["Filter"]:
+        """The filters within a bank."""
+        return []
 
     def _polynomials(self) -> list["Filter"]:
         """This filter, or a bank's members, where they have a degree of their own."""

@@ -88,7 +88,7 @@ class PolynomialLayer(SpectralLayer):
         if path is Path.FUSED:
             operator: Operator = SparseOperator(matrix, dim, mode)
         elif path is Path.HOOKED:
-            operator = MessageOperator(matrix, dim, mode, partial(self._hooked_hop, mode))
+            operator = MessageOperator(matrix, dim, mode, self._hooked_hop)
         else:
             whole = self._to_send_whole(edges if given_as is None else given_as)
             operator = MessageOperator(
@@ -116,14 +116,21 @@ class PolynomialLayer(SpectralLayer):
         """`apply`, which hooks on `message_and_aggregate` see as a whole and not hop by hop."""
         if operator.reorderable or self._path(operator.mode) is Path.MESSAGES:
             return apply(operator, expansion, x, weight, bias)
-        unhooked = _wrapped(SparseOperator(operator.matrix, self.node_dim, operator.mode), x)
-        whole = partial(apply, unhooked, expansion, weight=weight)
+
+        def whole(y: Tensor) -> Tensor:
+            unhooked = self._unhooked(operator.matrix, y, operator.mode.shards)
+            return apply(unhooked, expansion, y, weight)
+
         return finish(self._fused(whole, x), bias, x.dtype)
 
-    def _hooked_hop(self, mode: Mode, matrix: GraphMatrix, x: Tensor) -> Tensor:
+    def _hooked_hop(self, matrix: GraphMatrix, x: Tensor) -> Tensor:
         # A ShardedOperator around this hop has exchanged the features already.
-        operator = _wrapped(SparseOperator(matrix, self.node_dim, mode._replace(shards=None)), x)
-        return self._fused(partial(operator.step, update=Update()), x)
+        return self._fused(lambda y: self._unhooked(matrix, y, None).step(y, Update()), x)
+
+    def _unhooked(self, matrix: GraphMatrix, x: Tensor, shards: Any) -> Operator:
+        """A hook may call its function in another mode than the layer's, so this reads it anew."""
+        mode = read_mode(x)._replace(shards=shards)
+        return _wrapped(SparseOperator(matrix, self.node_dim, mode), x)
 
     def _send(self, matrix: GraphMatrix, x: Tensor, whole: Any, known: dict[Any, Any]) -> Tensor:
         """One hop through `propagate`. The hops of a call share their weights through `known`."""

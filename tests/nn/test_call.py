@@ -4,12 +4,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.utils import to_undirected
 
-from pyg_spectral import convert, filters, nn
+from pyg_spectral import Graph, convert, filters, nn
 from pyg_spectral.evaluate.plan import Maps, Order, plan
 
 NODES = 40
@@ -168,6 +170,60 @@ def test_a_change_in_a_closure_takes_effect():
     time[0] = 4.0
     expected = nn.FilterProp(filters.Heat(4.0))(x, index)
     torch.testing.assert_close(layer(x, index), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("value", [0.1, np.float64(0.1), torch.tensor(0.1)])
+def test_a_changed_option_of_a_filter_takes_effect(value):
+    (x, index, _), layer = inputs(), nn.FilterProp(filters.BandPass(high=1.0, softness=0.3))
+    layer.filter.softness = 3 * value
+    layer(x, index)
+    layer.filter.softness = value
+    expected = nn.FilterProp(filters.BandPass(high=1.0, softness=0.1))(x, index)
+    torch.testing.assert_close(layer(x, index), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("learnable", [False, True])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_filters_gradient_survives_evaluation_and_checkpoints(learnable, reentrant):
+    (x, index, _), layer = inputs(), filtering(learnable=learnable)
+    time, _ = layer.filter.t.requires_grad_(), x.requires_grad_()
+    for _ in range(2):
+        time.data += 0.5
+        time.grad = None
+        checkpoint(layer, x, index, use_reentrant=reentrant).square().sum().backward()
+        with torch.no_grad():
+            layer(x, index)
+        (expected,) = torch.autograd.grad(layer(x, index).square().sum(), time)
+        torch.testing.assert_close(time.grad, expected)
+
+
+def test_a_bias_that_became_a_buffer_is_still_added():
+    (x, index, _), layer = inputs(), pyg.SAGEConv(6, 4)
+    del layer.lin_l.bias
+    layer.lin_l.register_buffer("bias", torch.ones(4))
+    expected = layer(x, index)
+    torch.testing.assert_close(convert(layer)(x, index), expected)
+
+
+@pytest.mark.parametrize("kind", [nn.GCNConv, nn.SAGEConv])
+def test_a_hook_may_call_its_function_in_another_mode(kind):
+    (x, index, _), layer, seen = inputs(), kind(6, 4), []
+
+    def hook(module, arguments):
+        with torch.enable_grad():
+            seen.append(arguments[0](torch.ones_like(x, requires_grad=True)).requires_grad)
+
+    layer.register_message_and_aggregate_forward_pre_hook(hook)
+    with torch.no_grad():
+        layer(x, index)
+    assert seen == [True]
+
+
+def test_a_mean_refuses_to_reverse_a_sample():
+    x, index, _ = inputs()
+    sample = Graph(index, degree=torch.full((NODES,), 50.0))
+    with pytest.raises(ValueError, match="sampled graph"):
+        nn.SAGEConv(6, 4, flow="target_to_source")(x, sample)
 
 
 def test_threads_that_share_a_layer_each_get_their_own_result():

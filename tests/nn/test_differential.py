@@ -91,7 +91,9 @@ def for_pyg(case):
     """The same graph in another format, where PyG's result for this one is an accident."""
     if case.form == "int32":  # torch's scatter_add then passes back wrong gradients
         return case._replace(form="int64")
-    if case.form == "COO" and "decomposed" in case.styles and "unfused" not in case.styles:
+    splits = "decomposed" in case.styles and "unfused" not in case.styles
+    drops_raw_entries = case.options.get("dropout") and case.options.get("normalize") is False
+    if case.form == "COO" and (splits or drops_raw_entries):
         return case._replace(form="coalesced COO")  # PyG would take it for one
     return case
 

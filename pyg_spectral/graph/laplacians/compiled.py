@@ -40,10 +40,12 @@ def compiled_matrix(
     if pattern.kind is not CpuLayout or type(spec) not in _OPTIONS:
         return None
     options, (index, weight, _, table, mass) = _OPTIONS[type(spec)](spec), edges
+    if table is not None and reverse:
+        return None  # torch's route says why a sample cannot be reversed.
     table = None if type(spec) is Neighbours else table  # which never makes up for missing edges
     if table is not None:
         lacks_columns = table.dim() == 1 or (options[2] == "last" and table.size(1) <= LAST_LOOP)
-        if lacks_columns or reverse:
+        if lacks_columns:
             return None
         table = table.to(dtype).contiguous()
     weight = None if weight is None else weight.to(dtype).contiguous()

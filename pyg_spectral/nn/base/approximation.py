@@ -104,24 +104,21 @@ class Approximating(torch.nn.Module):
         Its error may be `tolerance / stricter`. A built-in formula expands again only when its
         numbers differ from those of the last call, or when they need a gradient.
         """
-        degree, last, filter = self._given_degree(), self._last, self.filter
-        learns = mode.grad and any(p.requires_grad for p in parameters_of(filter))
+        degree, last = self._given_degree(), self._last
         unusual = mode.watched or mode.plain_ops or mode.global_hooks or like.is_meta
-        is_reusable = not (unusual or isinstance(end, Tensor) or (learns and degree is not None))
-        numbers = filter._numbers(degree is None) if is_reusable else None
+        is_reusable = not (unusual or isinstance(end, Tensor))
+        numbers = self.filter._numbers(degree is None, mode.grad) if is_reusable else None
         if numbers is None:
             return self._expand(degree, end, like, mode, stricter)
         inputs = [numbers, degree, end, self.tolerance, stricter, like.device]
         if inputs == last.inputs and last.expansion is not None:
-            if not learns:
-                return last.expansion
-            return filter.expansion(len(last.expansion.recurrence), end, like.device)
+            return last.expansion
+        # A later call may save the coefficients for autograd, which takes no inference tensor.
         with torch.inference_mode(False), torch.set_grad_enabled(mode.grad):
             expansion = self._expand(degree, end, like, mode, stricter)
             assert expansion.coefficients is not None
-            kept = expansion._replace(coefficients=expansion.coefficients.detach().clone())
-        if learns or not expansion.coefficients.requires_grad:  # A buffer might need one too.
-            self._note(inputs=inputs, expansion=kept)
+            expansion = expansion._replace(coefficients=expansion.coefficients.detach().clone())
+        self._note(inputs=inputs, expansion=expansion)
         return expansion
 
     def _note(self, **changes: Any) -> None:

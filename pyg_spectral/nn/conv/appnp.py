@@ -47,7 +47,7 @@ class APPNP(AdjacencyLayer, pyg.APPNP):
     def forward(self, x: Tensor, edge_index: GraphLike, edge_weight: OptTensor = None) -> Tensor:
         x = read_features(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
         alpha = self.alpha
-        drops = self.training and self.dropout > 0
+        drops = self.training and self.dropout > 0 and self.K > 0
         adjacency = self.adjacency(x, coalesced(edge_index) if drops else edge_index, edge_weight)
         if adjacency.reorderable and not (drops or isinstance(alpha, Tensor)):
             return apply(adjacency, self.expansion(x), x)

@@ -82,6 +82,7 @@ REFUSALS = {
     "of its first call": lambda case: case.options.get("cached") and "another graph" in case.styles,
     "no gradient back": lambda case: case.options.get("cached") and "warm" in case.styles,
     "which of the two sets sends": lambda case: "backwards" in case.styles,
+    "GraphConv ignores flow": lambda case: "backwards" in case.styles,
     "given together with a sparse": lambda case: case.styles & {"unfused", "aggr"},
     "flow='target_to_source' is ambiguous": lambda case: case.options.get("K") == 0,
 }
@@ -250,3 +251,11 @@ def test_a_converted_layer_gives_pygs_numbers(part):
             raise
     print(outcomes)
     assert outcomes["same"] > 0.45 * outcomes.total()
+
+
+def test_graph_conv_refuses_a_flow_that_pyg_ignores():
+    layer, x = convert(pyg.GraphConv(2, 2, flow="target_to_source")), torch.randn(3, 2)
+    graph, _ = EdgeIndex(torch.tensor([[0, 1], [1, 2]])).sort_by("col")
+    with pytest.raises(ValueError, match="GraphConv ignores flow"):
+        layer(x, graph)
+    torch.testing.assert_close(convert(layer, strict=False)(x, graph), layer(x, graph.as_tensor()))

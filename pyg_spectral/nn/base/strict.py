@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric import EdgeIndex
 
 from pyg_spectral._torch.devices import float64_device, working_dtype
 from pyg_spectral._torch.modes import Mode, has_shape_only
@@ -114,3 +115,14 @@ def _kept_signature(matrix: GraphMatrix, dtype: torch.dtype) -> Tensor:
     key = "signature", dtype
     found = matrix.kept.get(key)
     return keep(matrix.kept, key, signature(matrix, dtype)) if found is None else found
+
+
+def check_flow_is_followed(layer: Any, graph: object) -> None:
+    """PyG's `GraphConv` multiplies by a sorted `EdgeIndex` without looking at its `flow`."""
+    is_fused = isinstance(graph, EdgeIndex) and graph.is_sorted_by_col and layer.fuse
+    if is_fused and not layer.explain:
+        raise ValueError(
+            "On an EdgeIndex that is sorted by column, PyG's GraphConv ignores "
+            "flow='target_to_source'. Keep the default flow for PyG's numbers, or convert with "
+            "strict=False to reverse the edges."
+        )

@@ -7,6 +7,7 @@ from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from pyg_spectral.evaluate.apply import apply_then_map
 from pyg_spectral.evaluate.expansion import ONE_HOP
 from pyg_spectral.graph.prepare import GraphLike
+from pyg_spectral.nn.base import strict
 from pyg_spectral.nn.base.bipartite import read_pair
 from pyg_spectral.nn.base.drop_in import as_autocast
 from pyg_spectral.nn.base.layer import kernels_follow
@@ -44,6 +45,8 @@ class GraphConv(NeighbourLayer, pyg.GraphConv):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        if self._strict and self.flow == "target_to_source":
+            strict.check_flow_is_followed(self, edge_index)
         source, target = read_pair(self.features_to_send(x, edge_index, edge_weight), self.node_dim)
         neighbours = self.neighbours((source, target), edge_index, edge_weight, size)
         root = None if target is None else (self.lin_root, target)

@@ -60,10 +60,8 @@ def _recorded_gradients(
 ) -> tuple[Tensor, Tensor]:
     flat_recurrence, transposed, matrices, mixer_transposed = how
     step = Product(handle, (grad.size(0), grad.size(0)), not transposed).step
-    mixer, recurrence = (
-        _mixer(values.to(grad.dtype), matrices, not mixer_transposed),
-        triples(flat_recurrence),
-    )
+    mixer = _mixer(values.to(grad.dtype), matrices, not mixer_transposed)
+    recurrence = triples(flat_recurrence)
     grad_x, grad_values = stepwise(step, recurrence, mixer.mix, grad), values
     if x is not None:
         each = (term.flatten(0, -2) for term in terms(step, recurrence, grad))
@@ -87,9 +85,8 @@ def _series(
 ) -> Tensor:
     matrix = from_handle(handle).matrix(x.dtype)  # which may be more precise than x
     mixer = _mixer(values.to(matrix.dtype), matrices, mixer_transposed)
-    out = total(
-        matrix, transposed, triples(flat_recurrence), mixer, x.to(matrix.dtype).contiguous()
-    )
+    recurrence, wide = triples(flat_recurrence), x.to(matrix.dtype).contiguous()
+    out = total(matrix, transposed, recurrence, mixer, wide)
     return narrowed(out, x.dtype).detach()  # no view, which autograd could not add to
 
 
@@ -110,11 +107,8 @@ def _series_gradients(
     matrices: bool,
     mixer_transposed: bool,
 ) -> tuple[Tensor, Tensor]:
-    matrix, recurrence, dtype = (
-        from_handle(handle).matrix(grad.dtype),
-        triples(flat_recurrence),
-        grad.dtype,
-    )
+    matrix, dtype = from_handle(handle).matrix(grad.dtype), grad.dtype
+    recurrence = triples(flat_recurrence)
     mixer = _mixer(values.to(matrix.dtype).contiguous(), matrices, mixer_transposed)
     adjoint = matrix, not transposed, recurrence, mixer._replace(transposed=not mixer_transposed)
     grad, x = (

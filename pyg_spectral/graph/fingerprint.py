@@ -12,14 +12,11 @@ def fingerprints(edges: Edges, nodes_per_graph: np.ndarray) -> np.ndarray:
     index, weight = edges.edge_index.cpu().long().contiguous().numpy(), np.empty(0, np.float32)
     if edges.edge_weight is not None:
         weight = edges.edge_weight.detach().float().cpu().contiguous().numpy()
-    graph, starts = (
-        np.arange(len(nodes_per_graph)).repeat(nodes_per_graph),
-        nodes_per_graph.cumsum() - nodes_per_graph,
-    )
+    graph = np.arange(len(nodes_per_graph)).repeat(nodes_per_graph)
+    starts = nodes_per_graph.cumsum() - nodes_per_graph
     found = jitted("labels.fingerprints")(index, weight.view(np.uint32), graph, starts)
     if edges.mass is None:
         return found.view(np.int64)
     loops = torch.arange(edges.num_nodes, device="cpu").repeat(2, 1)
-    return found.view(np.int64) + 3 * fingerprints(
-        Edges(loops, edges.mass, edges.num_nodes), nodes_per_graph
-    )
+    of_mass = fingerprints(Edges(loops, edges.mass, edges.num_nodes), nodes_per_graph)
+    return found.view(np.int64) + 3 * of_mass

@@ -110,10 +110,11 @@ def test_torchs_tables_of_module_hooks(kind, monkeypatch):
     module, hooks = torch.nn.Identity(), torch.nn.modules.module
     monkeypatch.setattr(hooks, "_global_is_full_backward_hook", None)  # torch never resets it
     with getattr(module, f"register_{kind}_hook")(print):
-        assert modules.has_hooks(module)
+        assert modules.unhooked_parameters(module) is None
     with getattr(hooks, f"register_module_{kind}_hook")(print):
         assert modes.read_mode().global_hooks
-    assert not (modules.has_hooks(module) or modes.read_mode().global_hooks)
+    assert modules.unhooked_parameters(module) is not None
+    assert not modes.read_mode().global_hooks
 
 
 def test_where_torch_keeps_a_replicas_parameters():

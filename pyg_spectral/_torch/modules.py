@@ -10,16 +10,6 @@ from torch.nn import Module
 COMPILED_PREFIX = "_orig_mod."
 
 
-def has_hooks(module: Module) -> bool:
-    """Whether calling the module runs anything but its `forward`."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
-
-
 def unhooked_parameters(module: Module) -> dict[str, Any] | None:
     """The module's own parameters, if calling it would run its class's `forward` and no more."""
     if (

@@ -46,6 +46,12 @@ def symmetric_part(edges: Edges) -> Edges:
     return edges._replace(edge_index=both, edge_weight=(weight.double() / 2).repeat(2))
 
 
+def pair_numbers(source: Tensor, target: Tensor, nodes: int) -> Tensor:
+    """A number for each edge, shared by all edges between the same two nodes either way."""
+    keys, order = (source.minimum(target) * nodes + source.maximum(target)).sort()
+    return keys.scatter(0, order, (keys > keys.roll(1)).long().cumsum(0))
+
+
 def _imbalance(edges: Edges) -> Tensor:
     """`|A r − Aᵀ r|` for a scrambled `r`, as a share of each node's `|A| r`."""
     (source, target), nodes = edges.edge_index.unbind(), edges.num_nodes
@@ -62,8 +68,7 @@ def _has_unequal_pairs(edges: Edges) -> Tensor:
     """The nodes at which `A[i, j]` and `A[j, i]` differ by more than `_PAIR_TOLERANCE`."""
     (source, target), nodes = edges.edge_index.long().unbind(), edges.num_nodes
     weight = _weights_between_nodes(edges).double()
-    keys, order = (source.minimum(target) * nodes + source.maximum(target)).sort()
-    pair = keys.scatter(0, order, (keys > keys.roll(1)).long().cumsum(0))
+    pair = pair_numbers(source, target, nodes)
     gap, both, count = (
         sum_at(pair, part, pair.size(0)).index_select(0, pair)
         for part in (weight.where(source < target, -weight), weight.abs(), torch.ones_like(weight))

@@ -14,6 +14,7 @@ from pyg_spectral.graph.entries import Entries, sum_at
 from pyg_spectral.graph.laplacians.adjacency import Adjacency
 from pyg_spectral.graph.laplacians.bounds import Bounds, Number, highest
 from pyg_spectral.graph.laplacians.laplacian import Laplacian
+from pyg_spectral.graph.symmetry import pair_numbers
 
 
 @remembered
@@ -110,8 +111,7 @@ class Phased(Laplacian):
 def _pair_totals(edges: Edges, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For an edge from s to t: `A[t, s]`, `A[s, t]`, and how many edges make up the first."""
     source, target = edges.edge_index.long()
-    keys, order = (source.minimum(target) * edges.num_nodes + source.maximum(target)).sort()
-    pair = keys.scatter(0, order, (keys > keys.roll(1)).cumsum(0))
+    pair = pair_numbers(source, target, edges.num_nodes)
     slot, slots = 2 * pair + (source > target), 2 * weight.size(0)
     totals, counts = sum_at(slot, weight, slots), sum_at(slot, torch.ones_like(weight), slots)
     other = torch.where(source == target, slot, 4 * pair + 1 - slot)
